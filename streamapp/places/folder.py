@@ -1,0 +1,223 @@
+"""The local file system as a place.
+
+The blocking work is in plain functions that keep no file open between calls. So a small file costs one
+thread hop per operation, and a cancelled task leaves nothing to close.
+"""
+
+import asyncio
+import errno
+import filecmp
+import os
+import shutil
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Mapping
+from contextlib import suppress
+from stat import S_ISREG
+from typing import TypeVar
+
+from streamapp.errors import OutageError, StreamappError, UsageError
+from streamapp.places.options import Options, split_url
+from streamapp.places.place import ChangedError, Entry, Listing, Place
+from streamapp.places.rename import rename_new
+from streamapp.places.staging import beside, blocks, new_temp_name
+
+T = TypeVar("T")
+
+BLOCK_SIZE = 1 << 20
+NOT_ALLOWED = {errno.EACCES, errno.EPERM, errno.EROFS}
+OUTAGES = {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EHOSTDOWN}
+
+
+def open_folder(url: str, options: Mapping[str, object]) -> Place:
+    if split_url(url, "file:").netloc:
+        raise UsageError("The URL of a folder names a host.", hint="Write it as file:.")
+    Options.parse(options, "A folder")
+    return Folder()
+
+
+class Folder(Place):
+    """Paths are absolute. Symbolic links, pipes and devices are not files."""
+
+    async def list(self, folder: str) -> Listing:
+        return await _off_loop(_list, folder)
+
+    async def stat(self, path: str) -> Entry | None:
+        return await _off_loop(_stat, path)
+
+    async def read(self, entry: Entry) -> AsyncGenerator[bytes, None]:
+        for offset in range(0, entry.size or 1, BLOCK_SIZE):
+            if block := await _off_loop(_read_block, entry, offset):
+                yield block
+
+    async def stage(self, path: str, content: AsyncIterable[bytes]) -> str:
+        ticket = new_temp_name()
+        first = True
+        try:
+            async for block, last in blocks(content, BLOCK_SIZE):
+                await _off_loop(_append, beside(path, ticket), block, first, last)
+                first = False
+        except BaseException:
+            with suppress(StreamappError):
+                await self.discard(ticket, path)
+            raise
+        return ticket
+
+    async def publish(self, ticket: str, path: str, *, replace: bool = False) -> None:
+        await _off_loop(_publish, beside(path, ticket), path, replace)
+
+    async def discard(self, ticket: str, path: str) -> None:
+        await _off_loop(_discard, beside(path, ticket))
+
+    async def move(self, entry: Entry, path: str) -> None:
+        await _off_loop(_move, entry, path)
+
+    async def remove(self, entry: Entry) -> None:
+        await _off_loop(_remove, entry)
+
+    async def close(self) -> None:
+        """A folder holds no connection."""
+
+
+async def _off_loop(work: Callable[..., T], *arguments: object) -> T:
+    try:
+        return await asyncio.to_thread(work, *arguments)
+    except (FileNotFoundError, FileExistsError):
+        raise
+    except OSError as error:
+        message = f"A folder cannot be used: {error}."
+        if error.errno in NOT_ALLOWED:
+            raise UsageError(message, hint="Give this user the right to read and write there.") from error
+        raise (OutageError if error.errno in OUTAGES else StreamappError)(message) from error
+
+
+def _entry(path: str, status: os.stat_result) -> Entry:
+    return Entry(path, status.st_size, str(status.st_mtime_ns))
+
+
+def _list(folder: str) -> Listing:
+    listing = Listing([], [])
+    with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as children:
+        for child in children:
+            try:
+                if child.is_file(follow_symlinks=False):
+                    listing.files.append(_entry(child.path, child.stat(follow_symlinks=False)))
+                elif child.is_dir(follow_symlinks=False):
+                    listing.folders.append(child.path)
+            except FileNotFoundError:
+                continue  # taken away while we were listing
+    return listing
+
+
+def _stat(path: str) -> Entry | None:
+    try:
+        status = os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return _entry(path, status) if S_ISREG(status.st_mode) else None
+
+
+def _require(entry: Entry) -> None:
+    if _stat(entry.path) != entry:
+        raise ChangedError(entry.path)
+
+
+def _read_block(entry: Entry, offset: int) -> bytes:
+    wanted = min(BLOCK_SIZE, entry.size - offset)
+    try:
+        # Since the listing, the name may have become a link to some other file, or a pipe that never opens.
+        with open(entry.path, "rb", opener=_open_plain_file) as file:
+            file.seek(offset)
+            block = file.read(wanted)
+            if len(block) != wanted or _entry(entry.path, os.fstat(file.fileno())) != entry:
+                raise ChangedError(entry.path)
+            return block
+    except FileNotFoundError:
+        raise ChangedError(entry.path) from None
+    except OSError:
+        _require(entry)
+        raise
+
+
+def _open_plain_file(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
+
+
+def _make_folder_for(path: str) -> None:
+    folder = os.path.dirname(path)
+    if not os.path.isdir(folder):
+        try:
+            os.makedirs(folder, exist_ok=True)
+        except FileExistsError:  # which to the caller would mean that the name of the file is taken
+            raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), folder) from None
+
+
+def _append(path: str, block: bytes, first: bool, last: bool) -> None:
+    if first:
+        _make_folder_for(path)
+    # "ab" would quietly start anew if someone had removed the file in between.
+    with open(path, "xb" if first else "r+b") as file:
+        file.seek(0, os.SEEK_END)
+        file.write(block)
+        if last:
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def _sync(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _publish(temp: str, path: str, replace: bool) -> None:
+    (os.replace if replace else rename_new)(temp, path)
+    # The file is out by now, so a folder that is write-only or cannot be synced must not fail the call.
+    with suppress(OSError):
+        _sync(os.path.dirname(path))
+
+
+def _discard(temp: str) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(temp)
+
+
+def _remove(entry: Entry) -> None:
+    _require(entry)
+    try:
+        os.unlink(entry.path)
+    except FileNotFoundError:
+        raise ChangedError(entry.path) from None
+
+
+def _move(entry: Entry, path: str) -> None:
+    _require(entry)
+    _make_folder_for(path)
+    try:
+        rename_new(entry.path, path)
+    except FileNotFoundError:
+        raise ChangedError(entry.path) from None
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        _copy(entry, path)
+        _remove(entry)
+        return
+    if _stat(path) not in (None, entry._replace(path=path)):  # a newer upload came just before the rename
+        rename_new(path, entry.path)
+        raise ChangedError(entry.path)
+
+
+def _copy(entry: Entry, path: str) -> None:
+    temp = beside(path, new_temp_name())
+    try:
+        if _stat(path) and filecmp.cmp(entry.path, path, shallow=False):
+            return  # an earlier attempt got this far
+        shutil.copy2(entry.path, temp, follow_symlinks=False)
+        _require(entry)
+        _sync(temp)
+        _publish(temp, path, replace=False)
+    except FileNotFoundError:
+        raise ChangedError(entry.path) from None
+    finally:
+        _discard(temp)
