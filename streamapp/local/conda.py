@@ -1,0 +1,27 @@
+"""Installs one conda-forge package: `python conda.py SPEC PREFIX DOWNLOADS`.
+
+It is a program of its own, so that rattler's threads and event loop stay out of ours.
+"""
+
+import asyncio
+import sys
+from pathlib import Path
+
+
+async def install(spec: str, prefix: Path, downloads: Path) -> None:
+    import rattler
+
+    records = await rattler.solve(
+        ["conda-forge"],
+        [spec],
+        gateway=rattler.Gateway(cache_dir=downloads / "index"),
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )
+    await rattler.install(records, prefix, cache_dir=downloads / "packages", show_progress=False)
+
+
+if __name__ == "__main__":
+    try:
+        asyncio.run(install(sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3])))
+    except Exception as error:  # rattler's errors share no base class
+        sys.exit(f"{type(error).__name__}: {error}")
