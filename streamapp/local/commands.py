@@ -11,7 +11,9 @@ from streamapp.errors import StreamappError
 
 Command = Sequence[str | Path]
 
-_TROUBLE = re.compile(r"FATAL|PANIC|ERROR|DETAIL|[Ee]rror:|Exception|Caused by|could not")
+_TROUBLE = re.compile(
+    r"FATAL|PANIC|ERROR|DETAIL|[Ee]rror:|Exception|Caused by|could not|invalid|syntax error"
+)
 
 
 def run(what: str, command: Command, **options: Any) -> None:

@@ -1,4 +1,4 @@
-"""Installs one conda-forge package: `python conda.py SPEC PREFIX DOWNLOADS`.
+"""Installs one conda-forge package: `python conda.py SPEC PREFIX DOWNLOADS [--alone]`.
 
 It is a program of its own, so that rattler's threads and event loop stay out of ours.
 """
@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 
-async def install(spec: str, prefix: Path, downloads: Path) -> None:
+async def install(spec: str, prefix: Path, downloads: Path, alone: bool) -> None:
     import rattler
 
     records = await rattler.solve(
@@ -17,11 +17,13 @@ async def install(spec: str, prefix: Path, downloads: Path) -> None:
         gateway=rattler.Gateway(cache_dir=downloads / "index"),
         virtual_packages=rattler.VirtualPackage.detect(),
     )
+    if alone:
+        records = [record for record in records if record.matches(rattler.MatchSpec(spec))]
     await rattler.install(records, prefix, cache_dir=downloads / "packages", show_progress=False)
 
 
 if __name__ == "__main__":
     try:
-        asyncio.run(install(sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3])))
+        asyncio.run(install(sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3]), "--alone" in sys.argv))
     except Exception as error:  # rattler's errors share no base class
         sys.exit(f"{type(error).__name__}: {error}")

@@ -3,6 +3,7 @@
 import os
 import shutil
 import ssl
+import struct
 import tempfile
 from pathlib import Path
 
@@ -19,13 +20,14 @@ def kafka_jars() -> Path:
 
 
 def _fetch(folder: Path, lock: int) -> None:
-    maven = shutil.which("mvn") or programs.conda_bin("maven", "3") / "mvn"
+    # With its dependencies, Maven would bring a second Java of 500 MB.
+    maven = shutil.which("mvn") or programs.conda_bin("maven", "3", alone=True) / "mvn"
     environment = {name: value for name, value in os.environ.items() if name != "JAVA_HOME"}
     environment["PATH"] = os.pathsep.join([str(programs.java().parent), *os.get_exec_path()])
     command = [
         *(maven, "--batch-mode", "--quiet", "--update-snapshots", "--strict-checksums"),
         *("-Dmaven.repo.local=repository", f"-Dkafka.version={KAFKA_VERSION}", "-DoutputDirectory=.."),
-        "dependency:copy-dependencies",
+        "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies",
     ]
     with tempfile.TemporaryDirectory(dir=folder) as project:
         shutil.copy(Path(__file__).with_name("pom.xml"), project)
@@ -37,19 +39,20 @@ def _fetch(folder: Path, lock: int) -> None:
             run_maven()
         except StreamappError as error:
             # Java has its own list of authorities, which lacks that of a company's proxy or mirror.
-            authorities = ssl.get_default_verify_paths().cafile
-            if "PKIX" not in str(error) or not authorities:
+            if "PKIX" not in str(error):
                 raise
-            Path(project, "trusted.p12").write_bytes(_trust_store(Path(authorities)))
-            trust = " -Djavax.net.ssl.trustStore=trusted.p12"
+            Path(project, "trusted.jks").write_bytes(_trust_store())
+            trust = " -Djavax.net.ssl.trustStore=trusted.jks"
             environment["MAVEN_OPTS"] = environment.get("MAVEN_OPTS", "") + trust
             run_maven()
 
 
-def _trust_store(bundle: Path) -> bytes:
-    from cryptography import x509
-    from cryptography.hazmat.primitives.serialization import NoEncryption, pkcs12
-
-    certificates = x509.load_pem_x509_certificates(bundle.read_bytes())
-    named = [pkcs12.PKCS12Certificate(each, b"%d" % number) for number, each in enumerate(certificates)]
-    return pkcs12.serialize_java_truststore(named, NoEncryption())
+def _trust_store() -> bytes:
+    """The authorities that Python trusts, as a JKS file. Java checks no digest unless given a password."""
+    certificates = ssl.create_default_context().get_ca_certs(binary_form=True)
+    store = struct.pack(">III", 0xFEEDFEED, 2, len(certificates))  # magic, version, entries
+    for number, certificate in enumerate(certificates):
+        # "trusted certificate", alias, date, format, length
+        store += struct.pack(">IH8sQH5sI", 2, 8, b"%08d" % number, 0, 5, b"X.509", len(certificate))
+        store += certificate
+    return store

@@ -47,14 +47,18 @@ def installed(name: str, install: Callable[[Path, int], None]) -> Path:
     return folder
 
 
-def conda_bin(package: str, version: str = "") -> Path:
-    """The bin folder of a conda-forge package, installed on first use. `version` is a prefix, as in "17"."""
+def conda_bin(package: str, version: str = "", *, alone: bool = False) -> Path:
+    """The bin folder of a conda-forge package, installed on first use.
+
+    `version` is a prefix, as in "17". `alone` leaves out the packages that it depends on.
+    """
 
     def install(prefix: Path, lock: int) -> None:
         spec = f"{package} {version}.*" if version else package
         installer = Path(__file__).with_name("conda.py")
         with tempfile.TemporaryDirectory(dir=prefix) as downloads:
             command = [sys.executable, "-P", str(installer), spec, str(prefix), downloads]
+            command += ["--alone"] if alone else []
             run(f"Installing {package} from conda-forge", command, pass_fds=[lock])
 
     return installed(f"{package}-{version}" if version else package, install) / "bin"
