@@ -1,0 +1,59 @@
+"""Streams large XML files through your rules into results and receipts."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from streamapp.pipeline.model import At, Group, Key, Part, Record, Sum, Violation
+    from streamapp.pipeline.outputs import Output, Receipt
+    from streamapp.pipeline.pipeline import Pipeline
+    from streamapp.pipeline.run import Run, Totals
+    from streamapp.readymade.lookup import Lookup
+    from streamapp.readymade.schematron import Schematron
+    from streamapp.readymade.unique import Unique
+    from streamapp.readymade.xsd import Xsd
+    from streamapp.trial import try_file
+    from streamapp.xml.parser import Element
+
+__all__ = [
+    "At",
+    "Element",
+    "Group",
+    "Key",
+    "Lookup",
+    "Output",
+    "Part",
+    "Pipeline",
+    "Receipt",
+    "Record",
+    "Run",
+    "Schematron",
+    "Sum",
+    "Totals",
+    "Unique",
+    "Violation",
+    "Xsd",
+    "try_file",
+]
+
+# Imported on first use, so that a command starts without the libraries it does not need.
+_HOMES = {
+    "pipeline.model": ("At", "Group", "Key", "Part", "Record", "Sum", "Violation"),
+    "pipeline.outputs": ("Output", "Receipt"),
+    "pipeline.pipeline": ("Pipeline",),
+    "pipeline.run": ("Run", "Totals"),
+    "readymade.lookup": ("Lookup",),
+    "readymade.schematron": ("Schematron",),
+    "readymade.unique": ("Unique",),
+    "readymade.xsd": ("Xsd",),
+    "trial": ("try_file",),
+    "xml.parser": ("Element",),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        for module, names in _HOMES.items():
+            if name in names:
+                return getattr(importlib.import_module(f"streamapp.{module}"), name)
+        raise AttributeError(f"module 'streamapp' has no attribute {name!r}")

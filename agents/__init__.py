@@ -1,0 +1,1 @@
+"""The Faust layer: thin shells that hand messages to the job handlers."""

@@ -1,0 +1,150 @@
+"""Finds a pipeline by what the user typed, applies its settings, and fingerprints its code."""
+
+import hashlib
+import importlib
+import importlib.util
+import inspect
+import pkgutil
+import sys
+import traceback
+import types
+import typing
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from streamapp import presets
+from streamapp.errors import StreamappError, UsageError
+from streamapp.pipeline.pipeline import Pipeline
+from streamapp.render.renderer import Renderer
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A pipeline that is ready to run. `code` changes whenever its rules, templates or settings do."""
+
+    pipeline: Pipeline
+    settings: Mapping[str, Any]
+    renderers: Mapping[str, Renderer]
+    code: str
+
+
+def preset_names() -> list[str]:
+    return sorted(module.name for module in pkgutil.iter_modules(presets.__path__) if module.ispkg)
+
+
+def load(use: str, settings: Mapping[str, Any] | None = None) -> Loaded:
+    """`use` is a preset, a .py file that defines `pipeline`, or `module:name`."""
+    with _blaming(use):
+        module, name = _import(use)
+        found = getattr(module, name, None)
+        values = dict(settings or {})
+        if callable(found):
+            values = _typed(found, values)
+            found = found(**values)
+    if not isinstance(found, Pipeline):
+        raise UsageError(f"{use} has no Pipeline named {name!r}.", hint=f"Write {name} = Pipeline(...).")
+    renderers = {name: Renderer(name, output) for name, output in found.outputs.items()}
+    files = {*_source_files(module), *(file for renderer in renderers.values() for file in renderer.files)}
+    contents = sorted(hashlib.sha256(file.read_bytes()).hexdigest() for file in files)
+    code = hashlib.sha256(repr((name, contents, sorted(values.items()))).encode()).hexdigest()[:16]
+    return Loaded(found, values, renderers, code)
+
+
+def _import(use: str) -> tuple[types.ModuleType, str]:
+    if use in preset_names():
+        return importlib.import_module(f"{presets.__name__}.{use}"), "pipeline"
+    source, _, name = use.rpartition(":") if ":" in use and not use.endswith(".py") else (use, "", "")
+    if source.endswith(".py"):
+        return _import_file(Path(source).absolute()), name or "pipeline"
+    if not name:
+        known = ", ".join(preset_names())
+        hint = f"Name a preset ({known}), one from streamapp.toml, a .py file or module:name."
+        raise UsageError(f"There is no pipeline {use!r}.", hint=hint)
+    sys.path.append(str(Path.cwd()))
+    return importlib.import_module(source), name
+
+
+def _import_file(path: Path) -> types.ModuleType:
+    if not path.is_file():
+        raise UsageError(f"The pipeline file {path} does not exist.")
+    # Two projects may both have a pipeline.py, and either may import the files beside it.
+    spec = importlib.util.spec_from_file_location(
+        f"pipeline_{hashlib.sha256(bytes(path)).hexdigest()[:8]}", path
+    )
+    assert spec
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    sys.path.append(str(path.parent))
+    # Compiled here, because cached bytecode misses an edit made within the same second.
+    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+    return module
+
+
+def _source_files(module: types.ModuleType) -> Iterator[Path]:
+    """The module, and the user's own modules that it reaches through its names."""
+    home = Path(module.__file__ or "").parent
+    modules = [module]
+    for current in modules:
+        yield Path(current.__file__ or "")
+        for value in vars(current).values():
+            other = value if inspect.ismodule(value) else sys.modules.get(getattr(value, "__module__", ""))
+            file = Path(getattr(other, "__file__", None) or "/")
+            if other and other not in modules and file.is_relative_to(home) and _is_own(other, file, home):
+                modules.append(other)
+
+
+def _is_own(module: types.ModuleType, file: Path, home: Path) -> bool:
+    engine = module.__name__.partition(".")[0] == "streamapp" and not module.__name__.startswith(
+        presets.__name__
+    )
+    return not engine and "site-packages" not in file.relative_to(home).parts
+
+
+def _typed(factory: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """A function's parameters are the pipeline's settings."""
+    parameters = inspect.signature(factory, eval_str=True).parameters
+    if unknown := next((key for key in given if key not in parameters), None):
+        raise UsageError(
+            f"There is no setting {unknown!r}.", hint=f"Settings: {', '.join(parameters) or 'none'}."
+        )
+    values = {}
+    for key, parameter in parameters.items():
+        if key not in given:
+            if parameter.default is parameter.empty:
+                raise UsageError(f"The setting {key!r} has no value.", hint=f"Pass --set {key}=VALUE.")
+            values[key] = parameter.default
+            continue
+        kind = typing.Any if parameter.annotation is parameter.empty else parameter.annotation
+        value = _SWITCHES.get(str(given[key]).lower(), given[key]) if kind is bool else given[key]
+        try:
+            values[key] = msgspec.convert(value, kind, strict=False, dec_hook=_path)
+        except msgspec.ValidationError as error:
+            raise UsageError(f"The setting {key!r} does not fit: {error}.") from None
+    return values
+
+
+_SWITCHES = {"on": True, "yes": True, "off": False, "no": False}
+
+
+def _path(kind: type, value: Any) -> Path:
+    if kind is not Path:
+        raise NotImplementedError
+    return Path(value).expanduser().absolute()
+
+
+@contextmanager
+def _blaming(use: str) -> Iterator[None]:
+    """Turns an error in the user's code into one line that names the place."""
+    try:
+        yield
+    except StreamappError:
+        raise
+    except Exception as error:
+        ours = (str(Path(__file__).parent), str(Path(inspect.__file__).parent), "<")
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(ours)]
+        where = f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else use
+        raise UsageError(f"The pipeline does not load: {where}: {type(error).__name__}: {error}") from None

@@ -1,0 +1,69 @@
+"""Names of output files: patterns such as `{sender}/{file.stem}.{run.id}.xml`, and what may go into them."""
+
+import hashlib
+import re
+import string
+from collections.abc import Iterator, Mapping
+from itertools import count
+from pathlib import PurePosixPath
+from typing import Any
+from urllib.parse import quote
+
+from streamapp.pipeline.ledger import place_of
+from streamapp.pipeline.outputs import Output
+from streamapp.pipeline.run import Run
+from streamapp.pipeline.values import as_text
+
+_MAX_VALUE_BYTES = 160  # leaves room for the rest of a name, which may have 255
+
+
+def fill(pattern: str, values: Mapping[str, Any]) -> str:
+    """No value can add a folder or lead out of one: '/' becomes %2F."""
+    return _Names().vformat(pattern, (), values)
+
+
+def output_values(run: Run, output: str, *, record: Any = None, position: int = 0) -> dict[str, Any]:
+    """`position` is that of a chunk's first record; an output per record has its record's."""
+    position = place_of(record).first if record else position
+    about = {"run": run, "file": run.file, "sender": run.sender, "pipeline": run.pipeline}
+    return about | {"output": output, "record": record, "position": position}
+
+
+def in_folder(folder: str, stem: str, name: str, output: Output) -> str:
+    """The pattern for an output that has only been given a folder. `folder` and `stem` are patterns too."""
+    return f"{folder.rstrip('/')}/{stem}.{name}" + (".xml" if output.per == "file" else "/{position}.xml")
+
+
+def literal(text: str) -> str:
+    """A pattern that gives exactly `text`."""
+    return text.replace("{", "{{").replace("}", "}}")
+
+
+def numbered(path: str) -> Iterator[str]:
+    """a.xml, a.2.xml, a.3.xml and so on, for when a name is taken."""
+    yield path
+    wanted = PurePosixPath(path)
+    yield from (str(wanted.with_name(f"{wanted.stem}.{number}{wanted.suffix}")) for number in count(2))
+
+
+def safe(text: str) -> str:
+    text = re.sub(r"[/\\\x00-\x1f\x7f]|^\.", lambda found: quote(found[0], safe="").replace(".", "%2E"), text)
+    encoded = text.encode(errors="backslashreplace")
+    if len(encoded) <= _MAX_VALUE_BYTES:
+        return encoded.decode()
+    return (
+        f"{encoded[: _MAX_VALUE_BYTES - 9].decode(errors='ignore')}~{hashlib.sha256(encoded).hexdigest()[:8]}"
+    )
+
+
+def shown(name: str) -> str:
+    """A name from a file system as text that can be stored: bytes that are not UTF-8 become \\xe4."""
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace").replace("\0", "\\x00")
+
+
+class _Names(string.Formatter):
+    def format_field(self, value: Any, format_spec: str) -> str:
+        if not format_spec:
+            return safe(as_text(value))
+        # The pattern's own format may make folders, as in {run.started_at:%Y/%m}.
+        return format(value, format_spec) if hasattr(value, "strftime") else safe(format(value, format_spec))

@@ -1,0 +1,1 @@
+"""What users write against, and how their classes are read."""

@@ -1,0 +1,254 @@
+"""Takes one chunk through the pipeline's steps. Nothing here touches a server."""
+
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from decimal import Decimal, localcontext
+from itertools import compress, islice, repeat
+from operator import attrgetter, not_
+from typing import Any
+
+import msgspec
+
+from streamapp.pipeline.fields import Faults, Field
+from streamapp.pipeline.model import Violation, rejects
+from streamapp.pipeline.pipeline import Pipeline
+from streamapp.pipeline.rows import Arrival, GroupRow, RecordRow, Summary, Tally, violations_json
+from streamapp.pipeline.run import EXACT, Run, Totals
+from streamapp.pipeline.shape import Shape
+from streamapp.pipeline.values import as_text
+from streamapp.xml.chunk import Chunk, Context, Span, record_elements
+from streamapp.xml.extract import Document
+
+
+def evaluate(pipeline: Pipeline, run: Run, chunk: Chunk, part: tuple[int, int] | None = None) -> Arrival:
+    """Evaluates the chunk, or only the positions `part[0]` to `part[1]` of it."""
+    first, last = part or (chunk.first, chunk.last)
+    work = _Work(pipeline, chunk, first, last)
+    reached_at = []
+    for steps in pipeline.steps.values():
+        work.enter_state(steps, run)
+        reached_at.append(datetime.now(UTC))
+    closed = read_groups(pipeline, chunk.closed if last == chunk.last else [])
+    groups = group_rows(pipeline, closed)
+    hashes = work.key_hashes()
+    for context, group, _ in closed:
+        hashes += _key_hashes(pipeline.groups[context.kind], [group])
+    return Arrival(first, last, work.summary(), work.rows(), groups, hashes, reached_at)
+
+
+class _Work:
+    """The records of a chunk, in parallel lists."""
+
+    def __init__(self, pipeline: Pipeline, chunk: Chunk, first: int, last: int) -> None:
+        self._shapes, self._first = pipeline.records, first
+        self._spans = list(_spans_between(chunk, first, last))
+        count = last - first + 1
+        self._records: list[Any] = [None] * count
+        self._violations: Faults = {}
+        self._indexes: dict[str, list[int]] = {}
+        start = 0
+        for span in self._spans:
+            self._indexes.setdefault(span.kind, []).extend(range(start, start + span.count))
+            start += span.count
+        if count:
+            self._read(Document(chunk.xml), first - chunk.first)
+            self._link(_headers(pipeline, chunk.headers))
+        self._rejected = [index in self._violations for index in range(count)]
+        self._stopped_at = dict.fromkeys(self._violations, 0)
+        self._states = 0
+
+    def _read(self, document: Document, skipped: int) -> None:
+        self._elements = list(islice(record_elements(document.root), skipped, skipped + len(self._records)))
+        for kind, indexes in self._indexes.items():
+            records, faults = self._shapes[kind].read(document, _pick(self._elements, indexes))
+            _place(records, indexes, self._records)
+            self._violations.update({indexes[index]: found for index, found in faults.items()})
+
+    def _link(self, headers: Mapping[int, tuple[Any, int]]) -> None:
+        start = 0
+        for span in self._spans:
+            for link in self._shapes[span.kind].links:
+                group = enclosing(link, span.group, headers.__getitem__)
+                for record in self._records[start : start + span.count]:
+                    setattr(record, link.name, group)
+                if group is None and not link.optional:
+                    for index in range(start, start + span.count):
+                        self._violations.setdefault(index, []).append(_outside(link))
+            start += span.count
+
+    def enter_state(self, steps: Iterable[Any], run: Run) -> None:
+        """All steps of a state see every record that is still accepted, so it collects every violation."""
+        alive = list(compress(range(len(self._records)), map(not_, self._rejected)))
+        touched = set()
+        for step in steps:
+            kinds = [kind for kind in self._indexes if issubclass(self._shapes[kind].cls, step.subjects)]
+            indexes = alive
+            if len(kinds) < len(self._indexes):
+                indexes = [index for index in alive if isinstance(self._records[index], step.subjects)]
+            if not indexes:
+                continue
+            for index, found in step.apply(
+                _pick(self._records, indexes), _pick(self._elements, indexes), run
+            ):
+                own = self._violations.setdefault(indexes[index], [])
+                if found not in own:
+                    own.append(found)
+                touched.add(indexes[index])
+        for index in touched:
+            if rejects(self._violations[index]):
+                self._rejected[index], self._stopped_at[index] = True, self._states
+        self._states += 1
+
+    def rows(self) -> list[RecordRow]:
+        count = len(self._records)
+        fields = [""] * count
+        for kind, indexes in self._indexes.items():
+            _place(self._shapes[kind].write(_pick(self._records, indexes)), indexes, fields)
+        violations: list[str | None] = [None] * count
+        for index, found in self._violations.items():
+            violations[index] = violations_json(found)
+        columns = (
+            range(self._first, self._first + count),
+            [span.group for span in self._spans for _ in range(span.count)],
+            [span.kind for span in self._spans for _ in range(span.count)],
+            map(self._stopped_at.get, range(count), repeat(self._states)),
+            self._rejected,
+            fields,
+            violations,
+        )
+        return list(map(tuple.__new__, repeat(RecordRow), zip(*columns, strict=True)))
+
+    def summary(self) -> Summary:
+        reasons = Counter(v.rule for found in self._violations.values() for v in found if not v.warning)
+        accepted = list(map(not_, self._rejected))
+        return Summary(tally(self._shapes, self._spans, self._records, accepted), dict(reasons))
+
+    def key_hashes(self) -> list[int]:
+        hashes = []
+        for kind, indexes in self._indexes.items():
+            hashes += _key_hashes(self._shapes[kind], _pick(self._records, indexes))
+        return hashes
+
+
+def tally(
+    shapes: Mapping[str, Shape], spans: Iterable[Span], records: Sequence[Any], accepted: Sequence[bool]
+) -> list[Tally]:
+    tallies: dict[int, Tally] = {}
+    start = 0
+    for span in spans:
+        own, kept = records[start : start + span.count], accepted[start : start + span.count]
+        counted = tallies.setdefault(span.group, Tally(span.group, Totals(), Totals()))
+        counted.all.add(_totals(shapes[span.kind], own))
+        counted.accepted.add(_totals(shapes[span.kind], list(compress(own, kept))))
+        start += span.count
+    return list(tallies.values())
+
+
+def _totals(shape: Shape, records: Sequence[Any]) -> Totals:
+    with localcontext(EXACT):
+        columns = {name: map(attrgetter(name), records) for name in shape.sums}
+        sums = {
+            name: sum([v for v in column if v is not None], Decimal(0)) for name, column in columns.items()
+        }
+    return Totals(len(records), sums)
+
+
+def key_hash(key: str) -> int:
+    """A page keeps four bytes for each key, which tell a search whether to look into it."""
+    return zlib.crc32(key.encode(errors="backslashreplace")) - 2**31
+
+
+def _key_hashes(shape: Shape, objects: Sequence[Any]) -> list[int]:
+    hashes: list[int] = []
+    for field in shape.keys:
+        values = [value for value in map(attrgetter(field.name), objects) if value is not None]
+        if field.is_list:
+            values = [value for listed in values for value in listed]
+        hashes += map(key_hash, values if field.type is str else map(key_text, values))
+    return hashes
+
+
+def key_text(value: object) -> str:
+    """A key as its row holds it."""
+    return as_text(msgspec.to_builtins(value))
+
+
+def enclosing(link: Field, number: int, group_and_parent: Any) -> Any:
+    """The nearest group of the link's class, from group `number` outward."""
+    while number:
+        group, number = group_and_parent(number)
+        if isinstance(group, link.type):
+            return group
+    return None
+
+
+def read_groups(
+    pipeline: Pipeline, contexts: Sequence[Context]
+) -> list[tuple[Context, Any, list[Violation]]]:
+    if not contexts:
+        return []
+    document = Document(b"".join([b"<groups>", *(context.xml for context in contexts), b"</groups>"]))
+    elements = list(document.root)
+    read: list[Any] = [None] * len(contexts)
+    for kind, shape in pipeline.groups.items():
+        if indexes := [index for index, context in enumerate(contexts) if context.kind == kind]:
+            groups, faults = shape.read(document, _pick(elements, indexes))
+            _place(
+                [(contexts[i], groups[n], faults.get(n, [])) for n, i in enumerate(indexes)], indexes, read
+            )
+    return read
+
+
+def group_rows(pipeline: Pipeline, groups: Iterable[tuple[Context, Any, list[Violation]]]) -> list[GroupRow]:
+    rows = []
+    for context, group, faults in groups:
+        fields = pipeline.groups[context.kind].write([group])[0]
+        place = (context.number, context.parent, context.first, context.last)
+        rows.append(GroupRow(*place, context.kind, fields, violations_json(faults)))
+    return rows
+
+
+def _headers(pipeline: Pipeline, contexts: Sequence[Context]) -> dict[int, tuple[Any, int]]:
+    """The groups as steps see them. A field that is not read yet may still come in the trailer."""
+    headers: dict[int, tuple[Any, int]] = {}
+    for context, group, faults in read_groups(pipeline, contexts):
+        unread: dict[str, Violation] = group.__dict__.setdefault("__unread__", {})
+        for fault in faults:
+            name = (fault.field or "").partition(".")[0]
+            message = f"In the header of {context.kind}, {fault.message}"
+            unread.setdefault(name, Violation(fault.rule, message, f"{context.kind}.{fault.field}"))
+        for link in pipeline.groups[context.kind].links:
+            setattr(group, link.name, enclosing(link, context.parent, headers.__getitem__))
+            if getattr(group, link.name) is None and not link.optional:
+                unread[link.name] = _outside(link)
+        for name in unread:
+            delattr(group, name)
+        headers[context.number] = (group, context.parent)
+    return headers
+
+
+def _outside(link: Field) -> Violation:
+    return Violation("missing", f"It lies outside any {' or '.join(link.type.__paths__)}.", link.name)
+
+
+def _spans_between(chunk: Chunk, first: int, last: int) -> Iterable[Span]:
+    start = chunk.first
+    for span in chunk.spans:
+        count = min(start + span.count - 1, last) - max(start, first) + 1
+        if count > 0:
+            yield Span(span.kind, span.group, count)
+        start += span.count
+
+
+def _pick(items: list[Any], indexes: list[int]) -> list[Any]:
+    return items if len(indexes) == len(items) else list(map(items.__getitem__, indexes))
+
+
+def _place(items: list[Any], indexes: list[int], into: list[Any]) -> None:
+    if len(items) == len(into):
+        into[:] = items
+        return
+    for index, item in zip(indexes, items, strict=True):
+        into[index] = item

@@ -1,0 +1,137 @@
+"""One annotated attribute of a user's class: what it means, and how its column of texts becomes values."""
+
+import dataclasses
+import types
+import typing
+from collections.abc import Callable
+from decimal import Decimal
+from itertools import islice
+from typing import Annotated, Any, Union
+
+from streamapp.pipeline.model import At, Group, Key, Part, Sum, Violation
+from streamapp.pipeline.values import READ_ERRORS, scalar_for
+from streamapp.xml.xpath import FieldPath
+
+Faults = dict[int, list[Violation]]  # by the index of the element
+_QUOTED = 60  # characters of a bad value that its violation repeats
+
+
+@dataclasses.dataclass
+class Unreadable:
+    """Stands in a column for a value that could not be read."""
+
+    violations: list[Violation]
+
+
+class Field:
+    def __init__(self, name: str, hint: Any, default: Callable[[], Any] | None) -> None:
+        """Raises ValueError, with the remedy, for a field that cannot work."""
+        self.name, self.default = name, default
+        markers: list[Any] = []
+        hint, self.optional = _unwrap(hint, markers)
+        self.is_list = typing.get_origin(hint) is list
+        self.type = _unwrap(typing.get_args(hint)[0], markers)[0] if self.is_list else hint
+        self.at = next((marker for marker in markers if isinstance(marker, At)), None)
+        self.is_key, self.is_sum = (any(m is k or isinstance(m, k) for m in markers) for k in (Key, Sum))
+        self.scalar = scalar_for(self.type)
+        self.is_link = isinstance(self.type, type) and issubclass(self.type, Group)
+        self.is_part = isinstance(self.type, type) and issubclass(self.type, Part) and not self.is_link
+        self._check(markers)
+        self.paths = [FieldPath(path) for path in self.at.paths] if self.at else []
+        if self.is_part and not all(path.selects_nodes for path in self.paths):
+            raise ValueError("the path of a nested part must lead to elements")
+
+    def _check(self, markers: list[Any]) -> None:
+        if self.name.startswith("_"):
+            raise ValueError("a field's name cannot start with an underscore")
+        if self.type is float:
+            raise ValueError("a float would round the file's numbers. Use Decimal")
+        if not (self.scalar or self.is_part or self.is_link):
+            raise ValueError(
+                f"{self.type!r} is not a field type. Use str, int, Decimal, bool, date, datetime, an Enum, "
+                "a Part, or list[...] or '... | None' of one of them"
+            )
+        if At in markers or (self.at and not self.at.paths):
+            raise ValueError("At needs a path, as in At('Id')")
+        if self.is_link and (self.at or self.is_list):
+            raise ValueError("a field for the enclosing group takes no At and no list. Use a Part for that")
+        if not (self.is_link or self.at or self.default):
+            raise ValueError("give it Annotated[..., At('path')] to read it, or a default to calculate it")
+        if self.is_sum and (self.type not in (int, Decimal) or self.is_list):
+            raise ValueError("only one int or Decimal can be a Sum")
+        if self.is_key and not self.scalar:
+            raise ValueError("only plain values can be a Key")
+
+    @property
+    def stored_type(self) -> Any:
+        return (list[self.type] if self.is_list else self.type) | None  # type: ignore[name-defined]
+
+    @property
+    def sql_type(self) -> str:
+        return self.scalar.sql if self.scalar and not self.is_list else "jsonb"
+
+    def convert(self, texts: list[str]) -> tuple[list[Any], bool]:
+        """The values, and whether all are there. An empty text gives None, but '' for a required str."""
+        assert self.at and self.scalar
+        if self.at.strip:
+            texts = list(map(str.strip, texts))
+        if self.at.parse is None:
+            if self.type is str and (all(texts) or self.is_list or not (self.optional or self.default)):
+                return texts, True
+            try:
+                if all(texts):
+                    return self.scalar.read_all(texts), True
+            except READ_ERRORS:
+                pass
+        return [self._convert_one(text) if text else None for text in texts], False
+
+    def _convert_one(self, text: str) -> Any:
+        assert self.at and self.scalar
+        try:
+            return (self.at.parse or self.scalar.read)(text)
+        except READ_ERRORS as error:
+            shown = repr(text[:_QUOTED]) + ("..." if len(text) > _QUOTED else "")
+            cause = f"cannot be read: {error}" if self.at.parse else f"is not {self.scalar.expected}"
+            return Unreadable([self.violation("unreadable", f"holds {shown}, which {cause}")])
+
+    def assign(self, matches: list[Any], counts: list[int] | None, faults: Faults) -> list[Any]:
+        """Shares the matches out among the elements, and notes what is wrong with them."""
+        rest, column = iter(matches), []
+        for index, count in enumerate([1] * len(matches) if counts is None else counts):
+            value = self._value(list(islice(rest, count))) if count else self._absent()
+            if type(value) is Unreadable:
+                faults.setdefault(index, []).extend(value.violations)
+                value = None
+            column.append(value)
+        return column
+
+    def _value(self, matches: list[Any]) -> Any:
+        if len(matches) > 1 and not self.is_list:
+            return Unreadable([self.violation("ambiguous", f"occurs {len(matches)} times, not once")])
+        if violations := [v for match in matches if type(match) is Unreadable for v in match.violations]:
+            return Unreadable(violations)
+        if self.is_list:
+            return [match for match in matches if match is not None]
+        return self._absent() if matches[0] is None else matches[0]
+
+    def _absent(self) -> Any:
+        if self.default:
+            return self.default()
+        if self.is_list:
+            return []
+        return None if self.optional else Unreadable([self.violation("missing", "is missing or empty")])
+
+    def violation(self, rule: str, problem: str) -> Violation:
+        assert self.at
+        return Violation(self.at.rule or rule, f"{' or '.join(self.at.paths)} {problem}.", self.name)
+
+
+def _unwrap(hint: Any, markers: list[Any]) -> tuple[Any, bool]:
+    """The type inside any Annotated and Optional, and whether None is allowed."""
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin is Annotated:
+        markers.extend(arguments[1:])
+        return _unwrap(arguments[0], markers)
+    if origin in (Union, types.UnionType) and len(arguments) == 2 and types.NoneType in arguments:
+        return _unwrap(next(a for a in arguments if a is not types.NoneType), markers)[0], True
+    return hint, False

@@ -1,0 +1,129 @@
+"""The checks that run once the whole file is in, and the outcome that they lead to."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+
+import msgspec
+
+from streamapp.pipeline.ledger import Ledger, place_of
+from streamapp.pipeline.model import Group, Violation, rejects
+from streamapp.pipeline.rows import Verdict, violations_from, violations_json
+from streamapp.xml.parser import local_name, namespace_of
+
+_MAX_FILE_VIOLATIONS = 100  # kept with their text; all are counted
+
+
+class Outcome(msgspec.Struct):
+    records: int
+    accepted: int
+    sums: dict[str, Decimal]
+    reasons: dict[str, int]
+    violations: list[Violation]  # those on the file itself
+    rejection: str | None  # why the file is rejected as a whole
+
+
+def judge(ledger: Ledger, root: str, unreadable: Sequence[Violation] = ()) -> Outcome:
+    """Adds all verdicts to the ledger. `unreadable` is what stopped the split, if anything did."""
+    on_file = list(unreadable)
+    if not on_file and not ledger.count:
+        on_file.append(_no_records(ledger, root))
+    if not on_file:
+        on_file += _check_groups(ledger)
+        for check in ledger.pipeline.file_checks:
+            ledger.add(_verdicts(check.judge(ledger), on_file))
+        on_file += _all_or_nothing(ledger)
+    cause = next((v for v in on_file if not v.warning), None) or _cause_above_all_records(ledger)
+    ledger.rejected_whole = cause is not None
+    ledger.settle()
+    reasons = Counter(ledger.reasons)
+    reasons.update(v.rule for v in on_file if not v.warning)
+    for verdict in ledger.verdicts():
+        reasons.update(v.rule for v in violations_from(verdict.violation) if not v.warning)
+    accepted = ledger.counts().accepted
+    return Outcome(
+        records=ledger.count,
+        accepted=accepted.count,
+        sums=accepted.sums,
+        reasons=dict(sorted(reasons.items())),
+        violations=violations_from(violations_json(on_file[:_MAX_FILE_VIOLATIONS])),
+        rejection=f"{cause.rule}: {cause.message}" if cause else None,
+    )
+
+
+def _no_records(ledger: Ledger, root: str) -> Violation:
+    layout = ledger.pipeline.layout
+    wanted = " or ".join(path for paths in layout.records.values() for path in paths)
+    if layout.namespaces:
+        wanted += f" in the namespace {' or '.join(layout.namespaces)}"
+    found = f"the namespace {namespace_of(root)}" if namespace_of(root) else "no namespace"
+    return Violation("no-records", f"The file has no {wanted}. Its root is {local_name(root)}, in {found}.")
+
+
+def _check_groups(ledger: Ledger) -> list[Violation]:
+    """Verdicts wait until the pass is over, so that no check's totals depend on another check."""
+    checks, on_file = ledger.pipeline.checks, []
+    ledger.scratch.execute("CREATE TABLE pending (first, last, grp, violation)")
+    for number, counts in ledger.count_up():
+        if number == 0:
+            on_file = [v for c in checks if not c.on_groups for v in c.apply(None, counts.all, ledger.run)]
+            continue
+        group = ledger.group(number)
+        found = list(place_of(group).violations)
+        # A check cannot be trusted with a field that could not be read, here or further out.
+        if not place_of(group).rejected:
+            for check in checks:
+                if check.on_groups and isinstance(group, check.subjects):
+                    found += check.apply(group, counts.all, ledger.run)
+        if found:
+            ledger.scratch.execute("INSERT INTO pending VALUES (?, ?, ?, ?)", _verdict(group, found))
+    ledger.add(map(Verdict._make, ledger.scratch.execute("SELECT * FROM pending")))
+    return on_file
+
+
+def _verdicts(
+    found: Iterator[tuple[int | Group | None, Violation]], on_file: list[Violation]
+) -> Iterator[Verdict]:
+    for subject, violation in found:
+        if subject is None:
+            on_file.append(violation)
+        else:
+            yield _verdict(subject, [violation])
+
+
+def _verdict(subject: int | Group, violations: list[Violation]) -> Verdict:
+    first, last, number = (subject, subject, 0) if isinstance(subject, int) else place_of(subject)[:3]
+    return Verdict(first, last, number, violations_json(violations) or "[]")
+
+
+def _all_or_nothing(ledger: Ledger) -> list[Violation]:
+    scope = ledger.pipeline.on_reject
+    if scope == "record":
+        return []
+
+    def offenders() -> Iterator[tuple[Group | None, Violation]]:
+        for number, counts in ledger.count_up():
+            if scope == "file" and number:
+                continue
+            rejected = counts.all.count - counts.accepted.count if scope == "file" else counts.rejected_here
+            group = ledger.group(number) if number else None
+            if rejected and not (group and place_of(group).rejected):
+                what = type(group).__name__ if group else "file"
+                message = f"The {what} is all or nothing, and {rejected} of its records cannot be accepted."
+                yield group, Violation("all-or-nothing", message)
+
+    on_file: list[Violation] = []
+    ledger.add(_verdicts(offenders(), on_file))
+    return on_file
+
+
+def _cause_above_all_records(ledger: Ledger) -> Violation | None:
+    """A file is rejected as a whole when every record lies in a rejected outermost group."""
+    covered, cause = 0, None
+    for (number,) in ledger.scratch.execute("SELECT number FROM groups WHERE parent = 0 AND last >= first"):
+        place = place_of(ledger.group(number))
+        if not rejects(place.violations):
+            return None
+        covered += place.last - place.first + 1
+        cause = cause or next(violation for violation in place.violations if not violation.warning)
+    return cause if covered == ledger.count else None

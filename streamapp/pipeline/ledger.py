@@ -1,0 +1,254 @@
+"""A processed run as checks and templates read it: records in order, groups, totals and verdicts.
+
+Records stay in the store and are read page by page. Groups and verdicts go into a temporary SQLite
+database, because a file may have a million of either.
+"""
+
+import sqlite3
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import groupby
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from streamapp.pipeline.evaluate import enclosing, tally
+from streamapp.pipeline.model import Group, Violation, rejects
+from streamapp.pipeline.pipeline import Pipeline
+from streamapp.pipeline.rows import GroupRow, Page, Stored, Tally, Verdict, violations_from
+from streamapp.pipeline.run import Run, Totals
+from streamapp.xml.chunk import Span, record_elements
+from streamapp.xml.parser import Element, parse
+
+Which = Literal["all", "accepted", "rejected", "flagged"]
+
+_SCRATCH = """
+PRAGMA journal_mode = OFF;
+CREATE TABLE groups (number INTEGER PRIMARY KEY, parent, first, last, kind, fields, violations);
+CREATE TABLE counts (number INTEGER PRIMARY KEY, counts);
+CREATE TABLE verdicts (first, last, grp, violation);
+CREATE INDEX verdicts_on ON verdicts (grp, first);
+CREATE TABLE overruled (page, first, last, PRIMARY KEY (page, first, last)) WITHOUT ROWID;
+"""
+
+
+class Counts(msgspec.Struct):
+    """What lies under a group or in the file."""
+
+    all: Totals
+    accepted: Totals
+    rejected_here: int = 0  # not counting inner groups
+
+
+class Place(NamedTuple):
+    """Where a restored record or group stands in its file. For a record, `first` is its position."""
+
+    first: int
+    last: int
+    number: int  # the group's own number, or the record's innermost group
+    parent: int
+    violations: Sequence[Violation]
+    rejected: bool
+
+
+@dataclass
+class _Loaded:
+    key: tuple[int, bool]
+    records: list[Any]
+
+
+class Ledger:
+    def __init__(self, pipeline: Pipeline, run: Run, stored: Stored) -> None:
+        self.pipeline, self.run, self.stored = pipeline, run, stored
+        self.rejected_whole = False
+        self.scratch = sqlite3.connect("", check_same_thread=False)
+        self.scratch.executescript(_SCRATCH)
+        self._pages: list[Page] = []  # without their summaries, which grow with the groups
+        self.reasons: dict[str, int] = {}
+        for page, groups in stored.pages():
+            self.scratch.executemany("INSERT INTO groups VALUES (?, ?, ?, ?, ?, ?, ?)", groups)
+            if page.last >= page.first:
+                self._pages.append(page._replace(summary=msgspec.structs.replace(page.summary, tallies=[])))
+            for rule, count in page.summary.reasons.items():
+                self.reasons[rule] = self.reasons.get(rule, 0) + count
+        self._lasts = [page.last for page in self._pages]
+        self.count = self._lasts[-1] if self._lasts else 0
+        self.group = lru_cache(maxsize=64)(self._restore_group)
+        self._loaded: _Loaded | None = None
+        self._elements = lru_cache(maxsize=1)(self._parse_page)
+
+    def close(self) -> None:
+        self.scratch.close()
+
+    # Verdicts
+
+    def add(self, verdicts: Iterable[Verdict]) -> None:
+        for verdict in verdicts:
+            self.scratch.execute("INSERT INTO verdicts VALUES (?, ?, ?, ?)", verdict)
+            if rejects(violations_from(verdict.violation)):
+                cut = [
+                    (page.id, max(page.first, verdict.first), min(page.last, verdict.last))
+                    for page in self._pages_between(verdict.first, verdict.last)
+                ]
+                self.scratch.executemany("INSERT OR IGNORE INTO overruled VALUES (?, ?, ?)", cut)
+        self._loaded = None
+        self.group.cache_clear()
+
+    def verdicts(self) -> Iterator[Verdict]:
+        return map(Verdict._make, self.scratch.execute("SELECT * FROM verdicts ORDER BY rowid"))
+
+    def overruled(self) -> Iterator[tuple[int, list[tuple[int, int]]]]:
+        """For each page that checks have touched, the ranges of positions that they reject."""
+        rows = self.scratch.execute("SELECT * FROM overruled ORDER BY page")
+        for page, ranges in groupby(rows, key=lambda row: row[0]):
+            yield page, [(first, last) for _, first, last in ranges]
+
+    def _overruled_in(self, page: Page) -> set[int]:
+        ranges = self.scratch.execute("SELECT first, last FROM overruled WHERE page = ?", (page.id,))
+        if self.rejected_whole:
+            return set(range(page.first, page.last + 1))
+        return {position for first, last in ranges for position in range(first, last + 1)}
+
+    # Records
+
+    def records(self, which: Which = "all", first: int = 1, last: int | None = None) -> Iterator[Any]:
+        """In input order. "flagged" records have violations of their own, if only warnings."""
+        last = self.count if last is None else last
+        for page in self._pages_between(first, last):
+            records = self._load(page, only_violated=which in ("rejected", "flagged"))
+            if first > page.first or last < page.last:
+                start = bisect_left(records, first, key=lambda record: record.__place__[0])
+                stop = bisect_left(records, last + 1, key=lambda record: record.__place__[0])
+                records = records[start:stop]
+            if which == "all":
+                yield from records
+            elif which == "flagged":
+                yield from [record for record in records if record.__place__[4]]
+            else:
+                yield from [record for record in records if record.__place__[5] == (which == "rejected")]
+
+    def element(self, position: int) -> Element:
+        """A record's original XML."""
+        first, elements = self._elements(bisect_left(self._lasts, position))
+        return elements[position - first]
+
+    def _parse_page(self, index: int) -> tuple[int, list[Element]]:
+        chunk = self.stored.chunk(self._pages[index])
+        return chunk.first, list(record_elements(parse(chunk.xml)))
+
+    def _pages_between(self, first: int, last: int) -> list[Page]:
+        if last < first:
+            return []
+        return self._pages[bisect_left(self._lasts, first) : bisect_left(self._lasts, last) + 1]
+
+    def _load(self, page: Page, *, only_violated: bool) -> list[Any]:
+        if self._loaded and self._loaded.key in ((page.id, only_violated), (page.id, False)):
+            return self._loaded.records
+        overruled, judged = self._overruled_in(page), self._violations_on_records(page)
+        rows = self.stored.rows(page, only_violated=only_violated and not overruled and not judged)
+        records: list[Any] = []
+        for (group, kind), span in groupby(rows, key=lambda row: row[1:3]):
+            own, shape = list(span), self.pipeline.records[kind]
+            restored = shape.restore([row[5] for row in own])
+            for link in shape.links:
+                outer = enclosing(link, group, self._group_and_parent)
+                for record in restored:
+                    setattr(record, link.name, outer)
+            for record, (position, _, _, _, rejected, _, stored) in zip(restored, own, strict=True):
+                found = violations_from(stored) + judged.get(position, []) if stored or judged else ()
+                # A plain tuple in the order of Place, which would take three times as long to make.
+                record.__place__ = (position, position, group, 0, found, rejected or position in overruled)
+            records += restored
+        self._loaded = _Loaded((page.id, only_violated), records)
+        return records
+
+    def _violations_on_records(self, page: Page) -> dict[int, list[Violation]]:
+        found: dict[int, list[Violation]] = {}
+        query = "SELECT first, violation FROM verdicts WHERE grp = 0 AND first BETWEEN ? AND ?"
+        for position, violation in self.scratch.execute(query, (page.first, page.last)):
+            found.setdefault(position, []).extend(violations_from(violation))
+        return found
+
+    # Groups
+
+    def groups(self, kind: str | None = None, within: Group | None = None) -> Iterator[Any]:
+        """The groups of one class, or of all, in file order."""
+        outer = place_of(within) if within else None
+        query = "SELECT number, parent, kind FROM groups WHERE number > ? ORDER BY number"
+        for number, parent, found in self.scratch.execute(query, (outer.number if outer else 0,)):
+            if outer and parent < outer.number:
+                return
+            if kind in (None, found):
+                yield self.group(number)
+
+    def _restore_group(self, number: int) -> Any:
+        row = GroupRow._make(
+            self.scratch.execute("SELECT * FROM groups WHERE number = ?", (number,)).fetchone()
+        )
+        shape = self.pipeline.groups[row.kind]
+        (group,) = shape.restore([row.fields])
+        for link in shape.links:
+            setattr(group, link.name, enclosing(link, row.parent, self._group_and_parent))
+        judged = self.scratch.execute("SELECT violation FROM verdicts WHERE grp = ?", (number,))
+        found = [v for stored in (row.violations, *(v for (v,) in judged)) for v in violations_from(stored)]
+        rejected = rejects(found) or bool(row.parent and place_of(self.group(row.parent)).rejected)
+        group.__place__ = (row.first, row.last, number, row.parent, list(dict.fromkeys(found)), rejected)
+        return group
+
+    def _group_and_parent(self, number: int) -> tuple[Any, int]:
+        group = self.group(number)
+        return group, group.__place__[3]
+
+    # Totals
+
+    def count_up(self) -> Iterator[tuple[int, Counts]]:
+        """Each group's number and counts under the verdicts so far: inner ones first, the file's 0 last."""
+        open_groups: dict[int, Counts] = {}
+
+        def counts_of(number: int) -> Counts:
+            return open_groups.get(number) or open_groups.setdefault(number, self._no_counts())
+
+        for page, closed in self.stored.pages():
+            for counted in self._tallies(page):
+                counts = counts_of(counted.group)
+                counts.all.add(counted.all)
+                counts.accepted.add(counted.accepted)
+                counts.rejected_here += counted.all.count - counted.accepted.count
+            for row in closed:
+                counts, outer = counts_of(row.number), counts_of(row.parent)
+                outer.all.add(counts.all)
+                outer.accepted.add(counts.accepted)
+                yield row.number, open_groups.pop(row.number)
+        yield 0, counts_of(0)
+
+    def settle(self) -> None:
+        """Fixes the counts, once all verdicts are in."""
+        rows = ((number, msgspec.json.encode(counts)) for number, counts in self.count_up())
+        for row in rows:
+            self.scratch.execute("INSERT OR REPLACE INTO counts VALUES (?, ?)", row)
+
+    def counts(self, number: int = 0) -> Counts:
+        (json,) = self.scratch.execute("SELECT counts FROM counts WHERE number = ?", (number,)).fetchone()
+        return msgspec.json.decode(json, type=Counts)
+
+    def _no_counts(self) -> Counts:
+        zero = msgspec.convert({"sums": dict.fromkeys(self.pipeline.sums, 0)}, Totals)
+        return Counts(zero, Totals(0, dict(zero.sums)))
+
+    def _tallies(self, page: Page) -> list[Tally]:
+        overruled = self._overruled_in(page)
+        if not overruled:
+            return page.summary.tallies
+        if len(overruled) > page.last - page.first:
+            return [Tally(counted.group, counted.all, Totals()) for counted in page.summary.tallies]
+        records = self._load(page, only_violated=False)
+        keys = groupby((type(record).__name__, record.__place__[2]) for record in records)
+        spans = [Span(kind, group, len(list(same))) for (kind, group), same in keys]
+        return tally(self.pipeline.records, spans, records, [not r.__place__[5] for r in records])
+
+
+def place_of(item: object) -> Place:
+    """Works for the records and groups that a ledger gave out."""
+    return Place._make(item.__dict__["__place__"])

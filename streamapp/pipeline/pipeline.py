@@ -1,0 +1,176 @@
+"""A pipeline: record classes, steps, checks and outputs. Every mistake in it is reported when it is made."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from streamapp.errors import UsageError
+from streamapp.pipeline.model import Group, Record, Violation
+from streamapp.pipeline.outputs import Output, Receipt, beside_caller
+from streamapp.pipeline.shape import Shape
+from streamapp.pipeline.steps import Check, Step
+from streamapp.states import RESERVED
+from streamapp.xml.context import Needs
+from streamapp.xml.route import parse_path
+from streamapp.xml.split import Layout
+from streamapp.xml.xpath import FieldPath
+
+if TYPE_CHECKING:
+    from streamapp.pipeline.ledger import Ledger
+
+_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,39}")
+
+
+class FileCheck(ABC):
+    """A ready-made check that looks at the whole file once the checks on groups are done."""
+
+    spans_files = False  # it reads and holds keys, so such checks run one file at a time
+
+    def prepare(self, pipeline: "Pipeline") -> None:  # noqa: B027
+        """Raises UsageError if the check does not fit the pipeline."""
+
+    @abstractmethod
+    def judge(self, ledger: "Ledger") -> Iterator[tuple[int | Group | None, Violation]]:
+        """Yields violations, each with a record's position, a group of the ledger, or None for the file."""
+
+    def held_keys(self, ledger: "Ledger") -> Iterator[tuple[str, str]]:
+        """Once all verdicts are in: the (scope, key) pairs that later files will find in `ledger.holders`."""
+        return iter(())
+
+
+class Pipeline:
+    def __init__(
+        self,
+        name: str,
+        *,
+        records: Sequence[type[Record]],
+        steps: Mapping[str, Sequence[Callable[..., Any]]] | None = None,
+        checks: Sequence[Callable[..., Any] | FileCheck] = (),
+        outputs: Mapping[str, Output] | None = None,
+        on_reject: Literal["record", "group", "file"] = "record",
+        namespaces: str | Sequence[str] = (),
+        dtd: str | Path | None = None,
+        huge_text: bool = False,
+        max_record_mb: int = 64,
+    ) -> None:
+        self.name = checked_name("pipeline", name)
+        if on_reject not in ("record", "group", "file"):
+            raise UsageError(f"on_reject={on_reject!r} is unknown.", hint="Use 'record', 'group' or 'file'.")
+        self.on_reject = on_reject
+        self.steps = {_state(state): _steps(state, listed) for state, listed in (steps or {}).items()}
+        self.checks = [Check(check) for check in checks if not isinstance(check, FileCheck)]
+        self.file_checks = [check for check in checks if isinstance(check, FileCheck)]
+        self.outputs = _outputs(outputs)
+        self.records = _record_shapes(records)
+        self.groups = self._group_shapes()
+        self.sums = list(dict.fromkeys(name for shape in self.records.values() for name in shape.sums))
+        self.layout = Layout(
+            records=_paths(self.records),
+            groups=_paths(self.groups),
+            needs={kind: Needs(_field_paths(shape)) for kind, shape in self.groups.items()},
+            namespaces=[namespaces] if isinstance(namespaces, str) else list(namespaces),
+            dtd=_folder(beside_caller(dtd)) if dtd else None,
+            huge_text=huge_text,
+            max_record_mb=max_record_mb,
+        )
+        self._check_subjects()
+        for check in self.file_checks:
+            check.prepare(self)
+
+    def _group_shapes(self) -> dict[str, Shape]:
+        shapes: dict[str, Shape] = {}
+        wanted = [link.type for shape in self.records.values() for link in shape.links]
+        wanted += [cls for check in self.checks if check.on_groups for cls in check.subjects if cls.__paths__]
+        for cls in wanted:
+            known = shapes.get(cls.__name__) or self.records.get(cls.__name__)
+            if known and known.cls is not cls:
+                raise UsageError(f"Two classes are named {cls.__name__}.", hint="Rename one of them.")
+            if not known:
+                shape = shapes[cls.__name__] = Shape(cls)
+                wanted += [link.type for link in shape.links]
+                if shape.sums:
+                    hint = "Sums are over records; a check gets them as Totals."
+                    raise UsageError(f"{shape.name}.{shape.sums[0]} cannot be a Sum.", hint=hint)
+        return shapes
+
+    def _check_subjects(self) -> None:
+        steps = [(step, self.records) for listed in self.steps.values() for step in listed]
+        checks = [(check, self.groups) for check in self.checks if check.on_groups]
+        for function, shapes in [*steps, *checks]:
+            if not any(issubclass(shape.cls, function.subjects) for shape in shapes.values()):
+                raise UsageError(
+                    f"{function.name} is for {function.subjects[0].__name__}, which is never read.",
+                    hint="Add the class to records=, or link the group from a record.",
+                )
+
+
+def checked_name(what: str, name: str) -> str:
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        hint = "Use a letter and then up to 39 letters, digits, '_' or '-'."
+        raise UsageError(f"{name!r} cannot be the name of a {what}.", hint=hint)
+    return name
+
+
+def _state(name: str) -> str:
+    if checked_name("state", name).upper() in RESERVED:
+        raise UsageError(f"The state {name} belongs to the engine.", hint="Name the state after its steps.")
+    return name
+
+
+def _steps(state: str, listed: Sequence[Callable[..., Any]]) -> list[Step]:
+    if not isinstance(listed, Sequence):
+        raise UsageError(f"The steps of {state} are not a list.", hint="Put them in square brackets.")
+    if misplaced := next((step for step in listed if isinstance(step, FileCheck)), None):
+        raise UsageError(f"{type(misplaced).__name__} needs the whole file.", hint="List it under checks=.")
+    return [Step(step) for step in listed]
+
+
+def _outputs(outputs: Mapping[str, Output] | None) -> dict[str, Output]:
+    named = {checked_name("document", name): output for name, output in (outputs or {}).items()}
+    if wrong := next((name for name, output in named.items() if not isinstance(output, Output)), None):
+        raise UsageError(f"The output {wrong!r} is no Output.", hint="Write Output('template') or Receipt().")
+    if outputs is None:
+        named["result"] = Output()
+    if not any(isinstance(output, Receipt) for output in named.values()):
+        named.setdefault("receipt", Receipt())
+    return named
+
+
+def _record_shapes(records: Sequence[type[Record]]) -> dict[str, Shape]:
+    if not isinstance(records, Sequence) or not records:
+        raise UsageError("records= needs a list of at least one Record class.")
+    for cls in records:
+        if not (isinstance(cls, type) and issubclass(cls, Record)):
+            raise UsageError(f"{cls!r} is listed in records=, but is no subclass of Record.")
+    shapes = {cls.__name__: Shape(cls) for cls in records}
+    if len(shapes) < len(records):
+        raise UsageError("Two classes in records= have the same name.", hint="Rename one of them.")
+    return shapes
+
+
+def _paths(shapes: Mapping[str, Shape]) -> dict[str, Sequence[str]]:
+    paths: dict[str, Sequence[str]] = {kind: shape.cls.__paths__ for kind, shape in shapes.items()}  # type: ignore[attr-defined]
+    owners: dict[object, str] = {}
+    for kind, own in paths.items():
+        if not own:
+            raise UsageError(f"{kind} has no path.", hint=f"Write class {kind}(..., path='Element').")
+        for path in own:
+            try:
+                owner = owners.setdefault(parse_path(path), kind)
+            except ValueError as error:
+                raise UsageError(f"{kind}: the path {error}.") from None
+            if owner != kind:
+                raise UsageError(f"{owner} and {kind} have the same path {path!r}.", hint="Merge the two.")
+    return paths
+
+
+def _field_paths(shape: Shape) -> Iterable[FieldPath]:
+    return (path for field in shape.fields for path in field.paths)
+
+
+def _folder(path: Path) -> Path:
+    if not path.is_dir():
+        raise UsageError(f"dtd= names the file {path}.", hint="Name the folder that it is in.")
+    return path

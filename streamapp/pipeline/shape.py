@@ -1,0 +1,151 @@
+"""A user's class as the engine sees it: reads its objects from XML, and writes and restores their rows."""
+
+import dataclasses
+import typing
+from collections.abc import Callable, Iterable, Sequence
+from decimal import Decimal
+from functools import cached_property
+from operator import attrgetter
+from types import NoneType
+from typing import Any
+
+import msgspec
+
+from streamapp.errors import UsageError
+from streamapp.pipeline.fields import Faults, Field, Unreadable
+from streamapp.pipeline.model import Part
+from streamapp.xml.extract import Column, Document, Extractor, Found
+from streamapp.xml.parser import Element
+
+_MAX_NESTING = 20
+_encoder = msgspec.json.Encoder()
+
+
+class Shape:
+    def __init__(self, cls: type[Part], outer: tuple[type, ...] = ()) -> None:
+        self.cls, self.name = cls, cls.__name__
+        if cls in outer or len(outer) > _MAX_NESTING:
+            raise UsageError(f"{self.name} contains itself.", hint="Read the inner ones with a './/' path.")
+        declared = list(_fields_of(cls))
+        self.links = [field for field in declared if field.is_link]
+        self.fields = [field for field in declared if not field.is_link]
+        self.keys = [field for field in self.fields if field.is_key]
+        self.sums = [field.name for field in self.fields if field.is_sum]
+        self._read = [field for field in self.fields if field.at]
+        self.parts = {f.name: Shape(f.type, (*outer, cls)) for f in self.fields if f.is_part and f.at}
+        if outer and (misplaced := [f for f in declared if f.is_link or f.is_key or f.is_sum]):
+            raise UsageError(
+                f"{self.name}.{misplaced[0].name}: a nested part has no Key, Sum or group.",
+                hint=f"Put a field for it on {outer[0].__name__}.",
+            )
+        self._extractor = Extractor(self.columns)
+
+    @property
+    def columns(self) -> list[Column]:
+        return [Column(f.paths, self.parts[f.name].columns if f.is_part else None) for f in self._read]
+
+    def read(self, document: Document, elements: Sequence[Element]) -> tuple[list[Any], Faults]:
+        """One object for each element. A field that cannot be read is None and has a violation."""
+        return self._objects(self._extractor.extract(document, elements), len(elements))
+
+    def _objects(self, found: list[Found], count: int) -> tuple[list[Any], Faults]:
+        faults: Faults = {}
+        columns = {
+            f.name: self._column(f, matches, faults) for f, matches in zip(self._read, found, strict=True)
+        }
+        for field in self.fields:
+            if field.name not in columns and field.default:
+                columns[field.name] = [field.default() for _ in range(count)]
+        rows = zip(*(columns[field.name] for field in self.fields), strict=True)
+        return self._build(rows if self.fields else [()] * count), faults
+
+    def _column(self, field: Field, found: Found, faults: Faults) -> list[Any]:
+        if field.is_part:
+            matches, inner = self.parts[field.name]._objects(found.parts, len(found.texts))
+            for index, violations in inner.items():
+                named = [msgspec.structs.replace(v, field=f"{field.name}.{v.field}") for v in violations]
+                matches[index] = Unreadable(named)
+            complete = not inner
+        else:
+            matches, complete = field.convert(found.texts)
+        if complete and found.counts is None and not field.is_list:
+            return matches
+        if not matches and found.counts and field.optional and not (field.default or field.is_list):
+            return [None] * len(found.counts)
+        return field.assign(matches, found.counts, faults)
+
+    def _build(self, rows: Iterable[Sequence[Any]]) -> list[Any]:
+        cls, new, fill = self.cls, object.__new__, self._fill
+        objects = []
+        for row in rows:
+            made = new(cls)
+            fill(made, *row)
+            objects.append(made)
+        return objects
+
+    @cached_property
+    def _fill(self) -> Callable[..., None]:
+        """A positional `__init__`: several times faster than keywords or setattr."""
+        return typing.cast(Any, dataclasses.make_dataclass(self.name, [f.name for f in self.fields])).__init__  # type: ignore[no-any-return]
+
+    def write(self, objects: Sequence[Any]) -> list[str]:
+        """Each object's fields as a JSON array, in the order of `fields`."""
+        if not self.fields:
+            return ["[]"] * len(objects)
+        rows = zip(*(self._checked(field, objects) for field in self.fields), strict=True)
+        return storable(_encoder.encode_lines(rows)).split("\n")[:-1]
+
+    def _checked(self, field: Field, objects: Sequence[Any]) -> list[Any]:
+        """A step may assign anything, and what is stored must be of the declared type."""
+        column = list(map(attrgetter(field.name), objects))
+        if field.is_list and not set(map(type, column)) <= {list, NoneType}:
+            raise TypeError(f"{self.name}.{field.name} is declared as a list, but was set to something else.")
+        values = [value for values in column for value in values or ()] if field.is_list else column
+        allowed = (field.type, int) if field.type is Decimal else (field.type,)
+        for found in set(map(type, values)):
+            subclass = issubclass(found, field.type) and not (field.scalar and found.__module__ in _BUILT_IN)
+            if found not in allowed and not subclass and (found is not NoneType or field.is_list):
+                raise TypeError(
+                    f"{self.name}.{field.name} is declared as {field.type.__name__}, "
+                    f"but was set to a {found.__name__}."
+                )
+        return column
+
+    def restore(self, rows: Sequence[str]) -> list[Any]:
+        return self._build(self._decoder.decode(f"[{','.join(rows)}]"))
+
+    @cached_property
+    def _decoder(self) -> "msgspec.json.Decoder[Any]":
+        row: Any = tuple[tuple(field.stored_type for field in self.fields)]  # type: ignore[misc]
+        return msgspec.json.Decoder(list[row])
+
+
+_BUILT_IN = ("builtins", "datetime")  # a bool is no int here, and a datetime no date
+
+
+def storable(json: bytes) -> str:
+    """JSON that PostgreSQL can take apart: a NUL becomes the visible text \\x00."""
+    text = json.decode()
+    if "\\u0000" not in text:
+        return text
+    return "\\\\".join(piece.replace("\\u0000", "\\\\x00") for piece in text.split("\\\\"))
+
+
+def _fields_of(cls: type[Part]) -> Iterable[Field]:
+    try:
+        hints = typing.get_type_hints(cls, localns={cls.__name__: cls}, include_extras=True)
+    except NameError as error:
+        raise UsageError(
+            f"{cls.__name__}: {error}.", hint="Define or import it in the same module."
+        ) from None
+    for declared in dataclasses.fields(cls):  # type: ignore[arg-type]
+        try:
+            yield Field(declared.name, hints[declared.name], _default_of(declared))
+        except ValueError as error:
+            raise UsageError(f"{cls.__name__}.{declared.name}: {error}.") from None
+
+
+def _default_of(declared: dataclasses.Field[Any]) -> Callable[[], Any] | None:
+    if declared.default_factory is not dataclasses.MISSING:
+        return declared.default_factory
+    return None if declared.default is dataclasses.MISSING else lambda: declared.default

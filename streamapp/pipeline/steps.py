@@ -1,0 +1,168 @@
+"""A user's function as a step or check: what it is for, what it asks for, and how to call it."""
+
+import asyncio
+import inspect
+import types
+import typing
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from streamapp.errors import UsageError
+from streamapp.pipeline.model import Group, Record, UnreadFieldError, Violation
+from streamapp.pipeline.run import Run, Totals
+from streamapp.threads import wait
+from streamapp.xml.parser import Element
+
+_ASYNC_AT_ONCE = 16
+
+
+class _Function:
+    """Reads the signature: the first parameter picks the subjects, the others are filled by their type."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not callable(function):
+            raise UsageError(f"{function!r} is listed as a step or check, but cannot be called.")
+        self.function = function
+        self.name = getattr(function, "__name__", type(function).__name__)
+        try:
+            signature = inspect.signature(function, eval_str=True)
+        except NameError as error:
+            raise UsageError(f"{self.name}: {error}.", hint="Import it in the same module.") from None
+        self.parameters = list(signature.parameters.values())
+        first = self.parameters[0].annotation if self.parameters else None
+        self.takes_list = typing.get_origin(first) in (list, Sequence)
+        subject = typing.get_args(first)[0] if self.takes_list else first
+        is_union = typing.get_origin(subject) in (typing.Union, types.UnionType)
+        self.subjects: tuple[Any, ...] = typing.get_args(subject) if is_union else (subject,)
+
+    def is_for(self, base: type) -> bool:
+        return all(isinstance(subject, type) and issubclass(subject, base) for subject in self.subjects)
+
+    def extras(self, parameters: Iterable[inspect.Parameter], allowed: dict[type, str]) -> dict[str, type]:
+        extras = {}
+        for parameter in parameters:
+            if parameter.annotation in allowed:
+                extras[parameter.name] = parameter.annotation
+            elif parameter.default is parameter.empty:
+                raise UsageError(
+                    f"{self.name}: nothing can be passed as {parameter.name!r}.",
+                    hint=f"Annotate it as {' or '.join(allowed.values())}, or give it a default.",
+                )
+        return extras
+
+    def listed(self, result: Any) -> list[Any]:
+        """Whatever the function returned or yielded, as a list."""
+        if inspect.isawaitable(result) or inspect.isasyncgen(result):
+            result = wait(_awaited(result))
+        if result is None:
+            return []
+        if isinstance(result, Violation | str) or not isinstance(result, Iterable):
+            return [result]
+        return list(result)
+
+    def violation(self, found: object) -> Violation:
+        if not isinstance(found, Violation) or not isinstance(found.rule, str):
+            raise TypeError(f"{self.name} gave {found!r}, where a Violation('rule', 'message') was expected.")
+        return found
+
+
+class Step(_Function):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        if not self.is_for(Record):
+            remedy = "Annotate its first parameter with a record class, or a list of one."
+            hint = "A rule on a group belongs in checks=." if self.is_for(Group) else remedy
+            raise UsageError(f"The step {self.name} is not for records.", hint=hint)
+        allowed: dict[type, str] = {Run: "Run"} if self.takes_list else {Run: "Run", Element: "Element"}
+        self._extras = self.extras(self.parameters[1:], allowed)
+
+    def apply(self, records: list[Any], elements: list[Element], run: Run) -> Iterator[tuple[int, Violation]]:
+        """Runs the step, and gives each violation with its record's index."""
+        if self.takes_list:
+            yield from self._apply_to_list(records, run)
+            return
+        call = self._bound(records, elements, run) if self._extras else self.function
+        waiting = {}
+        for index, record in enumerate(records):
+            try:
+                result = call(record)
+                if result is None:
+                    continue
+                if type(result) is not types.GeneratorType:
+                    if inspect.isawaitable(result) or inspect.isasyncgen(result):
+                        waiting[index] = result
+                        continue
+                    result = self.listed(result)
+                for found in result:
+                    yield index, self.violation(found)
+            except UnreadFieldError as error:
+                yield index, error.violation
+        if waiting:
+            for index, result in zip(waiting, wait(_gathered(waiting.values())), strict=True):
+                yield from ((index, self.violation(found)) for found in self.listed(result))
+
+    def _bound(self, records: list[Any], elements: list[Element], run: Run) -> Callable[[Any], Any]:
+        function = self.function
+        runs = {name: run for name, kind in self._extras.items() if kind is Run}
+        if len(runs) == len(self._extras):
+            return lambda record: function(record, **runs)
+        element_of = dict(zip(map(id, records), elements, strict=True))
+        names = [name for name in self._extras if name not in runs]
+        return lambda record: function(record, **runs, **dict.fromkeys(names, element_of[id(record)]))
+
+    def _apply_to_list(self, records: list[Any], run: Run) -> Iterator[tuple[int, Violation]]:
+        try:
+            pairs = self.listed(self.function(list(records), **dict.fromkeys(self._extras, run)))
+        except UnreadFieldError as error:
+            if len(records) == 1:
+                yield 0, error.violation
+                return
+            # Only the records of the faulty group are to blame, and steps are safe to repeat.
+            for start, half in (
+                (0, records[: len(records) // 2]),
+                (len(records) // 2, records[len(records) // 2 :]),
+            ):
+                yield from ((start + index, found) for index, found in self._apply_to_list(half, run))
+            return
+        index_of = {id(record): index for index, record in enumerate(records)}
+        for pair in pairs:
+            if not (isinstance(pair, tuple) and len(pair) == 2 and id(pair[0]) in index_of):
+                raise TypeError(f"{self.name} takes a list, so it must yield (record, Violation) pairs.")
+            yield index_of[id(pair[0])], self.violation(pair[1])
+
+
+class Check(_Function):
+    """A rule on a group, or, with no group parameter, on the file."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self.on_groups = self.is_for(Group) and not self.takes_list
+        if self.is_for(Record):
+            raise UsageError(f"The check {self.name} is for records.", hint="List it under steps=.")
+        self._extras = self.extras(self.parameters[self.on_groups :], {Totals: "Totals", Run: "Run"})
+
+    def apply(self, group: Group | None, totals: Totals, run: Run) -> list[Violation]:
+        extras = {name: totals if kind is Totals else run for name, kind in self._extras.items()}
+        result = self.function(group, **extras) if self.on_groups else self.function(**extras)
+        return [self.violation(found) for found in self.listed(result)]
+
+
+async def _awaited(result: Any) -> Any:
+    return [found async for found in result] if inspect.isasyncgen(result) else await result
+
+
+async def _gathered(results: Iterable[Any]) -> list[Any]:
+    slots = asyncio.Semaphore(_ASYNC_AT_ONCE)
+
+    async def one(result: Any) -> Any:
+        async with slots:
+            try:
+                return await _awaited(result)
+            except UnreadFieldError as error:
+                return error.violation
+
+    outcomes = await asyncio.gather(*map(one, results), return_exceptions=True)
+    for outcome in outcomes:
+        if isinstance(outcome, BaseException):
+            raise outcome
+    return outcomes

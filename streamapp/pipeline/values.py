@@ -1,0 +1,71 @@
+"""From text to typed values: strictly, and a whole column at a time."""
+
+import re
+from collections.abc import Callable
+from datetime import date, datetime
+from decimal import Decimal
+from enum import Enum
+from typing import Any, NamedTuple
+
+# Python alone would also take NaN, 1_000 and digits of other scripts. The lengths fit PostgreSQL.
+_INTEGER = r"[+-]?[0-9]{1,1000}"
+_DECIMAL = r"[+-]?(?:[0-9]{1,1000}(?:\.[0-9]{0,1000})?|\.[0-9]{1,1000})(?:[eE][+-]?[0-9]{1,3})?"
+_DATE = r"(?:[0-9]{4}-[0-9]{2}-[0-9]{2}|[0-9]{8})"
+
+
+class Scalar(NamedTuple):
+    """One kind of value. `expected` completes the sentence "It is not ..."."""
+
+    sql: str
+    expected: str
+    convert: Callable[[str], Any]
+    pattern: str | None = None
+
+    def read(self, text: str) -> Any:
+        if self.pattern and not re.fullmatch(self.pattern, text):
+            raise ValueError(text)
+        return self.convert(text)
+
+    def read_all(self, texts: list[str]) -> list[Any]:
+        """Like `read` on each text, with one pattern match for all."""
+        if self.pattern and not re.fullmatch(f"(?:{self.pattern}\0)*+", "\0".join([*texts, ""])):
+            raise ValueError
+        return list(map(self.convert, texts))
+
+
+def _date(text: str) -> date:
+    return date.fromisoformat(text[:10] if text[4] == "-" else text[:8])
+
+
+_TRUTH = {"true": True, "1": True, "false": False, "0": False}
+_SCALARS: dict[type, Scalar] = {
+    str: Scalar("text", "text", str),
+    int: Scalar("numeric", "a whole number", int, _INTEGER),
+    Decimal: Scalar("numeric", "a number such as 1234.50", Decimal, _DECIMAL),
+    bool: Scalar("boolean", "true, false, 1 or 0", lambda text: _TRUTH[text.lower()]),
+    date: Scalar("date", "a date such as 2026-12-31", _date, _DATE + r"(?:Z|[+-][0-9]{2}:[0-9]{2})?"),
+    datetime: Scalar(
+        "timestamptz", "a time such as 2026-12-31T09:30:00", datetime.fromisoformat, _DATE + r"[T ][^\0]+"
+    ),
+}
+READ_ERRORS = (ValueError, ArithmeticError, LookupError)
+
+
+def scalar_for(kind: object) -> Scalar | None:
+    if isinstance(kind, type) and issubclass(kind, Enum):
+        members = {str(member.value): member for member in kind}
+        return Scalar("text", f"one of {', '.join(members)}", members.__getitem__)
+    return _SCALARS.get(kind) if isinstance(kind, type) else None
+
+
+def as_text(value: object) -> str:
+    """A value as XML spells it. Nothing gives no text."""
+    if value is None:
+        return ""
+    if isinstance(value, Enum):
+        return str(value.value)
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, Decimal):
+        return format(value, "f")
+    return value.isoformat() if isinstance(value, date) else str(value)

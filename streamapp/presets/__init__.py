@@ -1,0 +1,1 @@
+"""Shipped pipelines. They use the public API alone."""

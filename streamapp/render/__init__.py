@@ -1,0 +1,1 @@
+"""Turns a judged run into documents, piece by piece."""

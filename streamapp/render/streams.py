@@ -1,0 +1,62 @@
+"""The records that a template loops over."""
+
+from collections.abc import Iterator
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
+
+from streamapp.errors import UsageError
+from streamapp.pipeline.ledger import Ledger, Which, place_of
+from streamapp.pipeline.model import Group
+from streamapp.pipeline.run import EXACT, Totals
+
+
+class Stream:
+    """Records in input order, with `count` and `sums` known before the first is read."""
+
+    def __init__(self, ledger: Ledger, which: Which, group: Group | None = None) -> None:
+        self._ledger, self._which, self._group = ledger, which, group
+
+    def __iter__(self) -> Iterator[Any]:
+        if self._which != "flagged" and not self.count:
+            return iter(())
+        return self._ledger.records(self._which, *(place_of(self._group)[:2] if self._group else ()))
+
+    def __len__(self) -> int:
+        return self.count
+
+    @property
+    def count(self) -> int:
+        return self._totals.count
+
+    @property
+    def sums(self) -> dict[str, Decimal]:
+        return self._totals.sums
+
+    def within(self, group: Group) -> "Stream":
+        return Stream(self._ledger, self._which, group)
+
+    def by(self, kind: str) -> Iterator[tuple[Any, "Stream"]]:
+        """Each group of the class `kind` that has any of these records, with those records."""
+        for group in groups(self._ledger, kind, self._group):
+            if records := self.within(group):
+                yield group, records
+
+    @cached_property
+    def _totals(self) -> Totals:
+        if self._which == "flagged":
+            return Totals(sum(1 for _ in self))
+        counts = self._ledger.counts(place_of(self._group).number if self._group else 0)
+        if self._which != "rejected":
+            return counts.all if self._which == "all" else counts.accepted
+        sums = {name: EXACT.subtract(v, counts.accepted.sums[name]) for name, v in counts.all.sums.items()}
+        return Totals(counts.all.count - counts.accepted.count, sums)
+
+
+def groups(ledger: Ledger, kind: str | None = None, within: Group | None = None) -> Iterator[Any]:
+    if kind is not None and kind not in ledger.pipeline.groups:
+        known = ", ".join(ledger.pipeline.groups) or "none"
+        raise UsageError(
+            f"A template asks for the group {kind!r}.", hint=f"The pipeline's groups are: {known}."
+        )
+    return ledger.groups(kind, within)

@@ -1,0 +1,87 @@
+"""Keeps the part of an open group's content that its fields may read, and lets the rest go."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from lxml import etree
+
+from streamapp.xml.chunk import Context
+from streamapp.xml.parser import BadFileError, Element, local_name
+from streamapp.xml.xpath import FieldPath
+
+MAX_CONTEXT_BYTES = 16 * 2**20
+
+
+class Needs:
+    """The elements that a group's field paths can depend on."""
+
+    def __init__(self, paths: Iterable[FieldPath]) -> None:
+        paths = list(paths)
+        self.names = {name for path in paths for name in path.names}
+        self.value_names = {name for path in paths for name in path.value_names}
+        self.searches = any(path.searches for path in paths)
+        self._tags = [f"{{*}}{name}" for name in self.names]
+
+    def include(self, element: Element) -> bool:
+        if local_name(element.tag) in self.names:
+            return True
+        return self.searches and next(element.iterdescendants(*self._tags), None) is not None
+
+
+class OpenGroup:
+    def __init__(self, context: Context, element: Element, needs: Needs, outer: "OpenGroup | None") -> None:
+        self.context, self.needs, self.outer = context, needs, outer
+        self.header: Context | None = None
+        self.size = 0
+        self.copy = Copy(self, _without_children(element), whole="*" in needs.names)
+
+    def so_far(self, last: int) -> Context:
+        known, xml = self.context, etree.tostring(self.copy.element, encoding="utf-8")
+        return Context(known.number, known.kind, known.parent, known.first, last, xml)
+
+    def grow(self, element: Element) -> None:
+        self.size += len(etree.tostring(element, encoding="utf-8"))
+        if self.size > MAX_CONTEXT_BYTES:
+            raise BadFileError(
+                "limit",
+                f"The fields of the group {self.context.kind} reach more than "
+                f"{MAX_CONTEXT_BYTES // 2**20} MB of the file, which is the limit.",
+            )
+
+
+@dataclass
+class Copy:
+    """The kept twin of an open element. With `whole`, it is part of a value and keeps everything."""
+
+    group: OpenGroup
+    element: Element
+    whole: bool
+
+    def keep(self, finished: Element) -> bool:
+        """Moves a finished child out of the parser's tree into this copy, if it is needed."""
+        if not (self.whole or self.group.needs.include(finished)):
+            return False
+        self.group.grow(finished)
+        self.element.append(finished)
+        return True
+
+    def enter(self, child: Element) -> "Copy | None":
+        needs, name = self.group.needs, local_name(child.tag)
+        if not (self.whole or needs.searches or name in needs.names):
+            return None
+        inner = Copy(self.group, _without_children(child), self.whole or name in needs.value_names)
+        self.element.append(inner.element)
+        return inner
+
+    def leave(self, inner: "Copy", tail: str | None) -> None:
+        if self.whole or self.group.needs.include(inner.element):
+            inner.element.tail = tail
+            self.group.grow(_without_children(inner.element))
+        else:
+            self.element.remove(inner.element)
+
+
+def _without_children(element: Element) -> Element:
+    twin = element.makeelement(element.tag, dict(element.attrib), element.nsmap)
+    twin.text = element.text
+    return twin

@@ -1,0 +1,131 @@
+"""Reads the texts of all fields of many elements with one generated XSLT, so that no Python runs per node."""
+
+import threading
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from lxml import etree
+
+from streamapp.xml.parser import Element, namespace_of, parse
+from streamapp.xml.xpath import FieldPath
+
+_XSL = "http://www.w3.org/1999/XSL/Transform"
+_OURS = "urn:streamapp:extract"
+_RARE = "\x7f"
+_STAND_IN = uuid.uuid4().hex  # for documents that do hold the rare character
+_AT_ONCE = 400  # lxml builds a node set in quadratic time
+_given = threading.local()
+
+
+class Column(NamedTuple):
+    """One field: the first path that matches is read. A nested part has columns of its own."""
+
+    paths: Sequence[FieldPath]
+    parts: "Sequence[Column] | None" = None
+
+
+@dataclass
+class Found:
+    """All matches of one column. `counts` says how many each element has; None means one each."""
+
+    texts: list[str]
+    counts: list[int] | None
+    parts: "list[Found]"
+
+
+class Document:
+    """Parsed XML, with what the extractor needs to know about it."""
+
+    def __init__(self, xml: bytes) -> None:
+        self.root = parse(xml)
+        self.separator = _STAND_IN if _RARE.encode() in xml else _RARE
+        self.namespace = self._only_namespace(xml)
+
+    def _only_namespace(self, xml: bytes) -> str | None:
+        """The one namespace of all elements below the root, if no attribute there has any."""
+        signs = ["xmlns", "xml:", *(f"{prefix}:" for prefix in self.root.nsmap if prefix)]
+        if all(xml.find(sign.encode(), xml.index(b">")) < 0 for sign in signs):
+            return self.root.nsmap.get(None) or ""
+        namespace = namespace_of(self.root[0].tag) if len(self.root) else ""
+        alike = "count(descendant::n:*) = count(descendant::*)"
+        if not namespace:
+            alike = "not(descendant::*[namespace-uri()])"
+        test = f"{alike} and not(descendant::*/@*[namespace-uri()])"
+        return namespace if self.root.xpath(test, namespaces={"n": namespace or _OURS}) else None
+
+
+class Extractor:
+    def __init__(self, columns: Sequence[Column]) -> None:
+        self._columns = columns
+        self._transforms: dict[tuple[str | None, str], etree.XSLT] = {}
+
+    def extract(self, document: Document, elements: Sequence[Element]) -> list[Found]:
+        namespace = None if elements[0] is document.root else document.namespace
+        key = (namespace, document.separator)
+        transform = self._transforms.get(key)
+        if transform is None:
+            if len(self._transforms) > 64:  # partners choose the namespaces
+                self._transforms.clear()
+            transform = self._transforms[key] = _compile(self._columns, *key)
+        texts = []
+        for start in range(0, len(elements), _AT_ONCE):
+            _given.elements = list(elements[start : start + _AT_ONCE])
+            texts.append(transform(document.root).getroot().text or "")
+        _given.elements = []
+        return _take_apart("".join(texts), self._columns, document.separator, 0)
+
+
+def _marks(separator: str, depth: int) -> tuple[str, str]:
+    """What stands before each match, and what stands after a field's last one."""
+    return separator + chr(ord("a") + depth), separator + chr(ord("A") + depth)
+
+
+def _take_apart(text: str, columns: Sequence[Column], separator: str, depth: int) -> list[Found]:
+    match_mark, field_mark = _marks(separator, depth)
+    cells = text.split(field_mark)[:-1]
+    found = []
+    for index, column in enumerate(columns):
+        own = cells[index :: len(columns)]
+        texts = "".join(own).split(match_mark)[1:]
+        counts = None if len(texts) == len(own) and all(own) else [cell.count(match_mark) for cell in own]
+        parts = _take_apart("".join(texts), column.parts, separator, depth + 1) if column.parts else []
+        found.append(Found(texts, counts, parts))
+    return found
+
+
+def _compile(columns: Sequence[Column], namespace: str | None, separator: str) -> etree.XSLT:
+    prefix = None if namespace is None else "n:" if namespace else ""
+    nsmap = {"xsl": _XSL, "ours": _OURS} | ({"n": namespace} if namespace else {})
+    sheet = etree.Element(f"{{{_XSL}}}stylesheet", version="1.0", nsmap=nsmap)
+
+    def add(parent: Element, instruction: str, text: str | None = None, **attributes: str) -> Element:
+        element = etree.SubElement(parent, f"{{{_XSL}}}{instruction}", attributes)
+        element.text = text
+        return element
+
+    def add_columns(parent: Element, columns: Sequence[Column], depth: int) -> None:
+        match_mark, field_mark = _marks(separator, depth)
+        for column in columns:
+            choice = add(parent, "choose") if len(column.paths) > 1 else None
+            for path in column.paths:
+                select, branch = path.for_namespace(prefix), parent
+                if choice is not None:
+                    matches = select if path.selects_nodes else f"string({select})"
+                    branch = add(choice, "when", test=matches)
+                if path.selects_nodes:
+                    branch, select = add(branch, "for-each", select=select), "."
+                add(branch, "text", match_mark)
+                if column.parts is None:
+                    add(branch, "value-of", select=select)
+                else:
+                    add_columns(branch, column.parts, depth + 1)
+            add(parent, "text", field_mark)
+
+    result = etree.SubElement(add(sheet, "template", match="/"), "texts")
+    add_columns(add(result, "for-each", select="ours:elements()"), columns, 0)
+    extensions = {(_OURS, "elements"): lambda _: _given.elements}
+    return etree.XSLT(
+        sheet, extensions=extensions, regexp=False, access_control=etree.XSLTAccessControl.DENY_ALL
+    )

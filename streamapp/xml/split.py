@@ -1,0 +1,216 @@
+"""Cuts a file into chunks while it is being parsed.
+
+libxml2 builds the tree and serialises each chunk; Python looks only at the records' ancestors and their
+children. The last child of an open element may be unfinished, so it always waits for the next round.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from lxml import etree
+
+from streamapp.xml.chunk import HOLDER, Chunk, Context, Span
+from streamapp.xml.context import Copy, Needs, OpenGroup
+from streamapp.xml.parser import MAX_DEPTH, BadFileError, Element, GrowingTree, local_name, without_padding
+from streamapp.xml.route import Route
+
+CHUNK_BYTES = 2**20
+_CUT = "cut"  # the parser drops the file's own comments, so this one is unmistakable
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What the splitter needs to know of a pipeline. The mappings are by class name."""
+
+    records: Mapping[str, Sequence[str]]
+    groups: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    needs: Mapping[str, Needs] = field(default_factory=dict)
+    namespaces: Sequence[str] = ()
+    dtd: Path | None = None
+    huge_text: bool = False
+    max_record_mb: int = 64
+
+    def route(self) -> Route:
+        return Route.start(self.records, self.groups, self.namespaces)
+
+
+@dataclass
+class _Holder:
+    """An element that is no record and whose children are being looked at."""
+
+    element: Element | None
+    route: Route
+    depth: int
+    group: OpenGroup | None
+    copy: Copy | None
+    entered: "_Holder | None" = None
+
+
+class Splitter:
+    """Splits one file. The same bytes and `chunk_bytes` always give the same chunks."""
+
+    def __init__(self, layout: Layout, chunk_bytes: int = CHUNK_BYTES) -> None:
+        self.records = 0
+        self._layout, self._chunk_bytes = layout, chunk_bytes
+        self._tree = GrowingTree(dtd=layout.dtd, huge_text=layout.huge_text)
+        self._top = _Holder(None, layout.route(), 0, None, None)
+        self._chunks = self._groups = self._open_record_bytes = 0
+        self._unfinished: Element | None = None
+        self._start_chunk()
+
+    @property
+    def root(self) -> str:
+        """The root's tag as `{namespace}name`, or '' if there is none."""
+        return "" if self._tree.root is None else str(self._tree.root.tag)
+
+    def split(self, pieces: Iterable[bytes]) -> Iterator[Chunk]:
+        """Raises `BadFileError`, possibly after some chunks; `remains()` then replaces them all."""
+        for portion in _portions(without_padding(pieces), self._chunk_bytes):
+            self._tree.feed(portion)
+            waiting = self._unfinished
+            self._look(finished=False)
+            same_record = waiting is not None and waiting is self._unfinished
+            self._open_record_bytes = self._open_record_bytes + len(portion) if same_record else 0
+            if self._open_record_bytes > self._layout.max_record_mb * 2**20:
+                limit = f"{self._layout.max_record_mb} MB (max_record_mb)"
+                raise BadFileError("limit", f"Record {self.records + 1} is over the limit of {limit}.")
+            if self._spans or self._closed:
+                yield self._cut()
+        self._tree.close()
+        self._look(finished=True)
+        if self._spans or self._closed:
+            yield self._cut()
+
+    def remains(self) -> Chunk:
+        """What a receipt can still quote from an unreadable file: the outermost open group's header."""
+        try:
+            self._look(finished=False)
+        except BadFileError:
+            return Chunk(1, 1, b"", [], [], [])
+        group = next((holder.group for holder in self._open_holders() if holder.group), None)
+        header = group and (group.header or group.so_far(0))
+        return Chunk(1, 1, b"", [], [], [Context(1, header.kind, 0, 1, 0, header.xml)] if header else [])
+
+    def _look(self, *, finished: bool) -> None:
+        self._unfinished = None
+        if self._tree.root is not None:
+            self._visit_all(self._top, [self._tree.root], finished)
+
+    def _visit_all(self, holder: _Holder, children: list[Element], finished: bool) -> None:
+        last = None if finished else children[-1]
+        routes, span = holder.route, None
+        for child in children:
+            route = routes[child.tag]  # type: ignore[index]
+            if route.record is None:
+                self._visit_other(holder, child, route, child is not last)
+                span = None
+            elif child is last:
+                self._unfinished = child
+            else:
+                if span is None or span.kind is not route.record:
+                    span = self._span(route.record, holder.group)
+                span.count += 1
+                self.records += 1
+
+    def _visit_other(self, holder: _Holder, child: Element, route: Route, finished: bool) -> None:
+        before = self.records
+        inner = holder.entered if holder.entered and holder.entered.element is child else None
+        if inner is None:
+            if not finished and not len(child):
+                self._unfinished = child
+                return
+            may_hold = route.sought and next(child.iterdescendants(*route.sought), None) is not None
+            if finished and not may_hold and not route.group:
+                if not (holder.copy and holder.copy.keep(child)):
+                    _drop(child)
+                return
+            inner = self._enter(holder, child, route)
+        holder.entered = None if finished else inner
+        children = list(child.iterchildren(etree.Element))
+        self._visit_all(inner, children, finished or not children)
+        if not finished:
+            return
+        if inner.group and route.group:
+            self._closed.append(inner.group.so_far(self.records))
+        elif holder.copy and inner.copy:
+            holder.copy.leave(inner.copy, child.tail)
+        if self.records == before:
+            _drop(child)
+
+    def _enter(self, holder: _Holder, child: Element, route: Route) -> _Holder:
+        if holder.depth >= MAX_DEPTH:
+            raise BadFileError("limit", f"The file is nested deeper than the limit of {MAX_DEPTH} levels.")
+        group, copy = holder.group, None
+        if route.group:
+            self._groups += 1
+            parent = group.context.number if group else 0
+            context = Context(self._groups, route.group, parent, self.records + 1, 0, b"")
+            group = OpenGroup(context, child, self._layout.needs[route.group], group)
+            copy = group.copy
+        elif holder.copy:
+            copy = holder.copy.enter(child)
+        child.set(HOLDER, "")
+        return _Holder(child, route, holder.depth + 1, group, copy)
+
+    def _span(self, kind: str, group: OpenGroup | None) -> Span:
+        number = group.context.number if group else 0
+        if not self._spans or (self._spans[-1].kind, self._spans[-1].group) != (kind, number):
+            self._spans.append(Span(kind, number, 0))
+        while group and group.context.number not in self._headers:
+            group.header = self._headers[group.context.number] = group.header or group.so_far(0)
+            group = group.outer
+        return self._spans[-1]
+
+    def _cut(self) -> Chunk:
+        self._chunks += 1
+        headers = sorted(self._headers.values(), key=lambda header: header.number)
+        xml = self._take_records() if self._spans else b""
+        chunk = Chunk(self._chunks, self._first, xml, self._spans, headers, self._closed)
+        self._start_chunk()
+        return chunk
+
+    def _start_chunk(self) -> None:
+        self._first = self.records + 1
+        self._spans: list[Span] = []
+        self._headers: dict[int, Context] = {}
+        self._closed: list[Context] = []
+
+    def _take_records(self) -> bytes:
+        root = self._tree.root
+        assert root is not None
+        if self._unfinished is None:
+            return etree.tostring(root, encoding="utf-8")
+        self._unfinished.addprevious(etree.Comment(_CUT))
+        xml = etree.tostring(root, encoding="utf-8")
+        closing = ""
+        for holder in self._open_holders():
+            element = holder.element
+            assert element is not None
+            closing = f"</{f'{element.prefix}:' if element.prefix else ''}{local_name(element.tag)}>{closing}"
+            del element[:-1]
+        return xml[: xml.rindex(f"<!--{_CUT}-->".encode())] + closing.encode()
+
+    def _open_holders(self) -> Iterator[_Holder]:
+        holder = self._top.entered
+        while holder:
+            yield holder
+            holder = holder.entered
+
+
+def _drop(element: Element) -> None:
+    parent = element.getparent()
+    if parent is not None:
+        element.clear()  # else lxml walks the whole subtree to mend its namespaces
+        parent.remove(element)
+
+
+def _portions(pieces: Iterable[bytes], size: int) -> Iterator[bytes]:
+    rest = b""
+    for piece in pieces:
+        rest += piece
+        whole = len(rest) - len(rest) % size
+        yield from (rest[start : start + size] for start in range(0, whole, size))
+        rest = rest[whole:]
+    if rest:
+        yield rest

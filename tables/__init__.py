@@ -1,0 +1,1 @@
+"""The live state of runs, in Faust tables with a changelog."""
