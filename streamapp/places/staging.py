@@ -1,8 +1,13 @@
 """What uploads have in common on every kind of place."""
 
+import asyncio
 import posixpath
 import uuid
-from collections.abc import AsyncIterable, AsyncIterator
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
+
+from streamapp.errors import OutageError, StreamappError
+
+CLEANUP_SECONDS = 5  # short, because an error or a shutdown is waiting behind it
 
 
 def new_temp_name() -> str:
@@ -23,3 +28,27 @@ async def blocks(content: AsyncIterable[bytes], size: int) -> AsyncIterator[tupl
             yield bytes(pending[:size]), False
             del pending[:size]
     yield bytes(pending), True
+
+
+class FailedUploads:
+    """Removes what failed uploads leave on a server. When the link is what failed, that has to wait."""
+
+    def __init__(self, discard: Callable[[str, str], Awaitable[None]]) -> None:
+        self._discard = discard
+        self._waiting: list[tuple[str, str]] = []
+
+    async def add(self, ticket: str, path: str) -> None:
+        self._waiting.append((ticket, path))
+        await self.sweep()
+
+    async def sweep(self) -> None:
+        while self._waiting:
+            upload = self._waiting.pop()
+            try:
+                async with asyncio.timeout(CLEANUP_SECONDS):
+                    await self._discard(*upload)
+            except (OutageError, TimeoutError):
+                self._waiting.append(upload)
+                return
+            except StreamappError:
+                continue  # the server does not let us, and will not later

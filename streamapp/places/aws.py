@@ -1,0 +1,139 @@
+"""Clients for S3 and the other services that speak AWS's protocols, and what their errors mean."""
+
+import asyncio
+import logging
+import os
+import re
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Any, Literal
+
+import aiohttp
+from aiobotocore.config import AioConfig
+from aiobotocore.session import get_session
+from botocore import exceptions
+
+from streamapp.errors import OutageError, StreamappError, UsageError
+from streamapp.places.options import Options, Seconds
+
+CREDENTIALS_HINT = "Set access_key_id and secret_access_key, or instance_credentials = true."
+LINK_LOST = (
+    exceptions.ConnectionError,
+    exceptions.HTTPClientError,
+    exceptions.IncompleteReadError,
+    exceptions.FlexibleChecksumError,
+    exceptions.CredentialRetrievalError,
+    aiohttp.ClientError,
+    OSError,
+)
+PASSING_CODES = {"ConditionalRequestConflict", "InternalError", "RequestTimeout", "SlowDown", "BadDigest"}
+
+# At DEBUG these two log every request header, the session token among them.
+for library in map(logging.getLogger, ("botocore", "aiobotocore")):
+    library.setLevel(library.level or logging.INFO)
+
+
+class AwsOptions(Options, frozen=True):
+    endpoint: str = ""
+    region: str = ""
+    access_key_id: str = ""
+    secret_access_key: str = ""
+    session_token: str = ""
+    instance_credentials: bool = False
+    ca_file: str = ""
+    checksum: Literal["when_required", "when_supported"] = "when_required"
+    addressing_style: Literal["auto", "path", "virtual"] = "auto"
+    timeout: Seconds = 60
+
+    def __post_init__(self) -> None:
+        if self.endpoint and not re.fullmatch(r"https?://[^@\s]+", self.endpoint):
+            raise ValueError("endpoint must look like https://host:port, with no user or password")
+        if bool(self.access_key_id) != bool(self.secret_access_key):
+            raise ValueError("access_key_id and secret_access_key go together")
+        if self.ca_file and not os.path.isfile(self.ca_file):
+            raise ValueError("ca_file is not the path of a file")
+
+
+def aws_client(service: str, options: AwsOptions) -> AbstractAsyncContextManager[Any]:
+    """An aiobotocore client, to be entered with `async with`. It tries each request once."""
+    client: AbstractAsyncContextManager[Any] = get_session().create_client(
+        service,
+        endpoint_url=options.endpoint or None,
+        region_name=options.region or os.environ.get("AWS_REGION") or None,
+        verify=options.ca_file or None,
+        config=AioConfig(
+            connect_timeout=options.timeout,
+            read_timeout=options.timeout,
+            max_pool_connections=64,
+            # Jobs are retried anyway, and a hidden second try would blur whether the first took effect.
+            retries={"total_max_attempts": 1},
+            defaults_mode="legacy",  # "auto", from a user's AWS settings, would ask the metadata address
+            request_checksum_calculation=options.checksum,
+            response_checksum_validation=options.checksum,
+            s3={"addressing_style": options.addressing_style},
+        ),
+        **credentials(options),
+    )
+    return client
+
+
+def credentials(options: AwsOptions) -> dict[str, str | None]:
+    """Left without credentials, botocore searches as far as the metadata address. That must be asked for."""
+    names = ("access_key_id", "secret_access_key", "session_token")
+    if options.access_key_id:
+        key, secret, token = (getattr(options, name) for name in names)
+    elif options.instance_credentials:
+        return {}
+    else:
+        key, secret, token = (os.environ.get(f"AWS_{name.upper()}", "") for name in names)
+    if not (key.strip() and secret.strip()):
+        raise UsageError("There are no credentials for S3 or SQS.", hint=CREDENTIALS_HINT)
+    return {
+        "aws_access_key_id": key.strip(),
+        "aws_secret_access_key": secret.strip(),
+        "aws_session_token": token.strip() or None,
+    }
+
+
+class RefusedError(StreamappError):
+    """The service answered no. The caller may know what that means for its request."""
+
+    def __init__(self, message: str, status: int = 0) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+@asynccontextmanager
+async def aws_step(name: str, action: str, seconds: float) -> AsyncIterator[None]:
+    """Puts a deadline on a request to the service called `name`, and turns its errors into ours."""
+    try:
+        async with asyncio.timeout(seconds):
+            yield
+    except exceptions.ClientError as error:
+        raise _answer_as_error(f"{name} refused to {action}", error.response) from error
+    except TimeoutError:
+        raise OutageError(f"{name} cannot be reached: no answer in {seconds:g} s.") from None
+    except exceptions.NoCredentialsError:
+        raise UsageError(f"This machine has no credentials for {name}.", hint=CREDENTIALS_HINT) from None
+    except LINK_LOST as error:
+        if "CERTIFICATE_VERIFY_FAILED" in str(error):
+            raise UsageError(
+                f"The certificate of {name} is not trusted.", hint="Check endpoint, or set ca_file."
+            ) from error
+        raise OutageError(f"{name} cannot be reached: {error}.") from error
+    except exceptions.BotoCoreError as error:
+        raise UsageError(f"{name} is set up wrongly: {error}.") from error
+
+
+def _answer_as_error(what: str, response: dict[str, Any]) -> StreamappError:
+    status = response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+    error = response.get("Error", {})
+    code = error.get("Code", "")
+    message = f"{what}: {code}, {(error.get('Message') or 'no reason given').rstrip('.')}."
+    if code in PASSING_CODES or status in (408, 429) or (status >= 500 and status != 501):
+        return OutageError(message)
+    if status in (401, 403) or code in ("ExpiredToken", "InvalidToken"):
+        return UsageError(message, hint="Check access_key_id and secret_access_key, and their rights.")
+    if status == 301 or code in ("NoSuchBucket", "InvalidBucketName", "AuthorizationHeaderMalformed"):
+        return UsageError(message, hint="Check the URL, endpoint and region.")
+    return RefusedError(message, status)

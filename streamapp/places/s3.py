@@ -1,0 +1,268 @@
+"""An S3 bucket as a place. The path `/in/a.xml` is the key `in/a.xml`.
+
+A staged file is a multipart upload that is not yet completed, so no temp name ever shows.
+"""
+
+import asyncio
+import errno
+import hashlib
+import posixpath
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager, suppress
+from typing import Any
+
+from streamapp.errors import OutageError, StreamappError, UsageError
+from streamapp.places.aws import AwsOptions, RefusedError, aws_client, aws_step, credentials
+from streamapp.places.options import split_url
+from streamapp.places.place import ChangedError, Entry, Listing, Place
+from streamapp.places.staging import FailedUploads, blocks
+
+READ_SIZE = 1 << 20
+PART_SIZE = 8 << 20
+COPY_PART_SIZE = 128 << 20
+MAX_PARTS = 10_000
+NOT_FOUND, CONDITION_FAILED, NOT_IMPLEMENTED = 404, 412, 501
+ORIGIN = "streamapp-origin"
+KEPT_HEADERS = ("CacheControl", "ContentDisposition", "ContentEncoding", "ContentLanguage", "ContentType")
+
+
+def open_s3(url: str, options: Mapping[str, object]) -> Place:
+    parts = split_url(url, "s3://bucket")
+    if not parts.netloc or parts.username or parts.port:
+        raise UsageError(
+            "The URL of an S3 place must name just a bucket.",
+            hint="Write it as s3://bucket. The server's address goes in the option endpoint.",
+        )
+    settings = AwsOptions.parse(options, "An S3 place")
+    credentials(settings)
+    return S3(parts.netloc, settings)
+
+
+class S3(Place):
+    def __init__(self, bucket: str, options: AwsOptions) -> None:
+        self._bucket = bucket
+        self._name = f"s3://{bucket}"
+        self._options = options
+        self._client: Any = None
+        self._connecting = asyncio.Lock()
+        self._resources = AsyncExitStack()
+        self._failed_uploads = FailedUploads(self.discard)
+
+    async def list(self, folder: str) -> Listing:
+        prefix = posixpath.join(_key(folder), "")
+        listing = Listing([], [])
+        position: dict[str, str] = {}
+        while True:
+            page = await self._call("list_objects_v2", Prefix=prefix, Delimiter="/", **position)
+            for item in page.get("Contents", ()):
+                if path := _child(folder, item["Key"].removeprefix(prefix)):
+                    listing.files.append(Entry(path, item["Size"], _stamp(item)))
+            for item in page.get("CommonPrefixes", ()):
+                if path := _child(folder, item["Prefix"].removeprefix(prefix).removesuffix("/")):
+                    listing.folders.append(path)
+            if not page.get("IsTruncated"):
+                return listing
+            position = {"ContinuationToken": page["NextContinuationToken"]}
+
+    async def stat(self, path: str) -> Entry | None:
+        head = await self._head(path)
+        return _entry(path, head) if head else None
+
+    async def read(self, entry: Entry) -> AsyncGenerator[bytes, None]:
+        with _pinned_to(entry):
+            answer = await self._call("get_object", Key=_key(entry.path), IfMatch=_etag(entry))
+        with closing(answer["Body"]) as body:
+            if _entry(entry.path, answer) != entry:  # not every store heeds If-Match
+                raise ChangedError(entry.path)
+            received = 0
+            while True:
+                async with aws_step(self._name, f"read {entry.path!r}", self._options.timeout):
+                    piece = await body.read(READ_SIZE)
+                if not piece:
+                    break
+                received += len(piece)
+                yield piece
+        if received != entry.size:
+            raise OutageError(f"{self._name} sent only a part of {entry.path!r}.")
+
+    async def stage(self, path: str, content: AsyncIterable[bytes]) -> str:
+        # If parts come with a checksum, the upload must have announced it.
+        checksum = {"ChecksumAlgorithm": "CRC32"} if self._options.checksum == "when_supported" else {}
+        async with self._upload(path, **checksum) as upload:
+            number = 0
+            async for block, _ in blocks(content, PART_SIZE):
+                number += 1
+                await self._call("upload_part", PartNumber=number, Body=block, **upload, **checksum)
+        return upload["UploadId"]
+
+    async def publish(self, ticket: str, path: str, *, replace: bool = False) -> None:
+        upload = {"Key": _key(path), "UploadId": ticket}
+        used_up = FileNotFoundError(errno.ENOENT, "The staged upload is gone", path)
+        taken = FileExistsError(errno.EEXIST, "The name is taken", path)
+        try:
+            parts = [part async for part in self._parts(upload)]
+            if not parts:
+                raise used_up
+            # Not every store heeds If-None-Match, so look first, where we have the right to.
+            with suppress(UsageError):
+                if not replace and await self._head(path):
+                    raise taken
+            condition = {} if replace else {"IfNoneMatch": "*"}
+            await self._call_if(
+                condition, "complete_multipart_upload", MultipartUpload={"Parts": parts}, **upload
+            )
+        except RefusedError as error:
+            if error.status in (NOT_FOUND, CONDITION_FAILED):
+                raise (used_up if error.status == NOT_FOUND else taken) from None
+            raise
+
+    async def discard(self, ticket: str, path: str) -> None:
+        with _unless_missing():
+            await self._call("abort_multipart_upload", Key=_key(path), UploadId=ticket)
+
+    async def move(self, entry: Entry, path: str) -> None:
+        # S3 cannot rename. The copy names its origin, so that a move cut off before the delete can finish.
+        source = await self._require(entry)
+        target = await self._head(path)
+        if not target:
+            await self._copy(entry, source, path)
+        elif _metadata(target).get(ORIGIN) != _origin(entry, source):
+            raise FileExistsError(errno.EEXIST, "The name is taken", path)
+        await self.remove(entry)
+
+    async def remove(self, entry: Entry) -> None:
+        await self._require(entry)
+        with _pinned_to(entry):
+            await self._call_if({"IfMatch": _etag(entry)}, "delete_object", Key=_key(entry.path))
+
+    async def close(self) -> None:
+        self._client = None
+        await self._resources.aclose()
+
+    async def _call(self, operation: str, **arguments: object) -> Any:
+        action = f"{operation} {arguments.get('Key', arguments.get('Prefix'))!r}"
+        async with aws_step(self._name, action, self._options.timeout):
+            async with self._connecting:
+                if not self._client:
+                    self._client = await self._resources.enter_async_context(aws_client("s3", self._options))
+            return await getattr(self._client, operation)(Bucket=self._bucket, **arguments)
+
+    async def _call_if(self, condition: Mapping[str, str], operation: str, **arguments: object) -> None:
+        """The caller has just checked `condition`. Stores that know conditions make the two steps one."""
+        try:
+            await self._call(operation, **arguments, **condition)
+        except RefusedError as error:
+            if error.status != NOT_IMPLEMENTED or not condition:
+                raise
+            await self._call(operation, **arguments)
+
+    async def _head(self, path: str) -> Any:
+        with _unless_missing():
+            return await self._call("head_object", Key=_key(path))
+        return None
+
+    async def _require(self, entry: Entry) -> Any:
+        head = await self._head(entry.path)
+        if not head or _entry(entry.path, head) != entry:
+            raise ChangedError(entry.path)
+        return head
+
+    @asynccontextmanager
+    async def _upload(self, path: str, **settings: object) -> AsyncIterator[dict[str, str]]:
+        """The arguments that name a new multipart upload. It is aborted if the block fails."""
+        ticket = (await self._call("create_multipart_upload", Key=_key(path), **settings))["UploadId"]
+        try:
+            await self._failed_uploads.sweep()
+            yield {"Key": _key(path), "UploadId": ticket}
+        except BaseException:
+            await self._failed_uploads.add(ticket, path)
+            raise
+
+    async def _parts(self, upload: Mapping[str, str]) -> AsyncIterator[dict[str, object]]:
+        position: dict[str, int] = {}
+        while True:
+            page = await self._call("list_parts", **upload, **position)
+            for part in page.get("Parts", ()):
+                yield {name: part[name] for name in ("PartNumber", "ETag", "ChecksumCRC32") if name in part}
+            if not page.get("IsTruncated"):
+                return
+            position = {"PartNumberMarker": page["NextPartNumberMarker"]}
+
+    async def _copy(self, entry: Entry, head: Mapping[str, Any], path: str) -> None:
+        """Copies on the server, as a multipart upload: that serves any size, and never overwrites."""
+        source = {"Bucket": self._bucket, "Key": _key(entry.path)}
+        origin = _origin(entry, head)
+        headers = {name: head[name] for name in KEPT_HEADERS if name in head}
+        async with self._upload(path, Metadata=_metadata(head) | {ORIGIN: origin}, **headers) as upload:
+            for number, byte_range in enumerate(_copy_ranges(entry.size), start=1):
+                try:
+                    await self._call(
+                        "upload_part_copy", PartNumber=number, CopySource=source, **byte_range, **upload
+                    )
+                except RefusedError:
+                    await self._require(entry)
+                    raise
+            # Checked here and not by CopySourceIfMatch, which SeaweedFS fails for some unchanged objects.
+            if _origin(entry, await self._require(entry)) != origin:
+                raise ChangedError(entry.path)
+            await self.publish(upload["UploadId"], path)
+
+
+def _key(path: str) -> str:
+    try:
+        path.encode()
+    except UnicodeEncodeError:
+        raise StreamappError(f"S3 cannot hold the name {path!r}, which is not UTF-8.") from None
+    return path.removeprefix("/")
+
+
+def _child(folder: str, name: str) -> str | None:
+    """None for a folder's marker, and for names that as a path would lead somewhere else."""
+    return None if name in ("", ".", "..") or "/" in name else posixpath.join(folder, name)
+
+
+def _stamp(answer: Mapping[str, str]) -> str:
+    return answer.get("ETag", "").strip('"')
+
+
+def _etag(entry: Entry) -> str:
+    return f'"{entry.stamp}"'
+
+
+def _entry(path: str, answer: Mapping[str, Any]) -> Entry:
+    return Entry(path, answer["ContentLength"], _stamp(answer))
+
+
+def _origin(entry: Entry, head: Mapping[str, Any]) -> str:
+    return hashlib.sha256(f"{entry.path} {entry.stamp} {head['LastModified']}".encode()).hexdigest()
+
+
+def _metadata(head: Mapping[str, Any]) -> dict[str, str]:
+    # botocore refuses to send metadata that is not ASCII, which other clients do store.
+    return {name.lower(): text for name, text in head.get("Metadata", {}).items() if text.isascii()}
+
+
+def _copy_ranges(size: int) -> list[dict[str, str]]:
+    step = max(COPY_PART_SIZE, size // MAX_PARTS + 1)
+    if size <= step:
+        return [{}]  # S3 takes no range of a small object
+    return [{"CopySourceRange": f"bytes={at}-{min(at + step, size) - 1}"} for at in range(0, size, step)]
+
+
+@contextmanager
+def _pinned_to(entry: Entry) -> Iterator[None]:
+    try:
+        yield
+    except RefusedError as error:
+        if error.status in (NOT_FOUND, CONDITION_FAILED):
+            raise ChangedError(entry.path) from None
+        raise
+
+
+@contextmanager
+def _unless_missing() -> Iterator[None]:
+    try:
+        yield
+    except RefusedError as error:
+        if error.status != NOT_FOUND:
+            raise

@@ -1,0 +1,218 @@
+"""An SFTP server as a place. It sets no attributes and needs no protocol extension."""
+
+import asyncio
+import errno
+import posixpath
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Awaitable, Mapping
+from contextlib import asynccontextmanager, suppress
+
+import asyncssh
+
+from streamapp.errors import OutageError, StreamappError, UsageError
+from streamapp.places.place import ChangedError, Entry, Listing, Place
+from streamapp.places.sftp_session import Session
+from streamapp.places.ssh_login import Login, SftpOptions
+from streamapp.places.staging import FailedUploads, beside, blocks, new_temp_name
+
+BLOCK_SIZE = 1 << 20  # the requests for this much are under way together
+MISSING = (asyncssh.SFTPNoSuchFile, asyncssh.SFTPNoSuchPath, asyncssh.SFTPNotADirectory)
+
+
+def open_sftp(url: str, options: Mapping[str, object]) -> Place:
+    return Sftp(Login(url, SftpOptions.parse(options, "An SFTP place")))
+
+
+class Sftp(Place):
+    """All calls share one connection."""
+
+    def __init__(self, login: Login) -> None:
+        self._login = login
+        self._current: Session | None = None
+        self._connecting = asyncio.Lock()
+        self._failed_uploads = FailedUploads(self.discard)
+
+    async def list(self, folder: str) -> Listing:
+        listing = Listing([], [])
+        async with self._session("list", folder) as session:
+            children = session.sftp.scandir(_raw(folder))
+            with suppress(*MISSING):
+                while child := await session.step(anext(children, None)):
+                    name = _text(child.filename)
+                    if name in ("", ".", "..") or "/" in name:
+                        continue
+                    path = posixpath.join(folder, name)
+                    if child.attrs.type == asyncssh.FILEXFER_TYPE_DIRECTORY:
+                        listing.folders.append(path)
+                    elif entry := _entry(path, child.attrs):
+                        listing.files.append(entry)
+        return listing
+
+    async def stat(self, path: str) -> Entry | None:
+        async with self._session("look at", path) as session:
+            return await _stat(session, path)
+
+    async def read(self, entry: Entry) -> AsyncGenerator[bytes, None]:
+        async with self._session("read", entry.path) as session:
+            await _require(session, entry)
+            try:
+                async with _opened(session, entry.path, "rb") as file:
+                    for start in range(0, entry.size, BLOCK_SIZE):
+                        end = min(start + BLOCK_SIZE, entry.size)
+                        block = await session.step(_read_range(file, start, end))
+                        if len(block) != end - start:
+                            await _require(session, entry)
+                            raise OutageError(f"{self._login.name} sent only a part of {entry.path!r}.")
+                        yield block
+            except asyncssh.SFTPError:
+                await _require(session, entry)
+                raise
+            await _require(session, entry)
+
+    async def stage(self, path: str, content: AsyncIterable[bytes]) -> str:
+        ticket = new_temp_name()
+        async with self._session("write", path) as session:
+            await _make_folder_for(session, path)
+            await self._failed_uploads.sweep()
+            try:
+                async with _opened(session, beside(path, ticket), "wb") as file:
+                    async for block, _ in blocks(content, BLOCK_SIZE):
+                        if block:
+                            await session.step(file.write(block))
+            except BaseException:
+                await self._failed_uploads.add(ticket, path)
+                raise
+        return ticket
+
+    async def publish(self, ticket: str, path: str, *, replace: bool = False) -> None:
+        temp = beside(path, ticket)
+        async with self._session("publish", path) as session:
+            if replace:
+                with suppress(asyncssh.SFTPError):
+                    return await session.step(session.sftp.posix_rename(_raw(temp), _raw(path)))
+                if await _attributes(session, temp):  # a used ticket must not cost the published file
+                    with suppress(*MISSING):
+                        await session.step(session.sftp.remove(_raw(path)))
+            return await _rename_new(session, temp, path)
+
+    async def discard(self, ticket: str, path: str) -> None:
+        async with self._session("discard an upload of", path) as session:
+            with suppress(*MISSING):
+                await session.step(session.sftp.remove(_raw(beside(path, ticket))))
+
+    async def move(self, entry: Entry, path: str) -> None:
+        async with self._session(f"move {entry.path!r} to", path) as session:
+            await _make_folder_for(session, path)
+            await _require(session, entry)
+            try:
+                await _rename_new(session, entry.path, path)
+            except FileNotFoundError:
+                raise ChangedError(entry.path) from None
+            # A newer upload may have come just before the rename. Only the size can tell,
+            # since servers on top of an object store give a renamed file a new mtime.
+            moved = await _stat(session, path)
+            if moved and moved.size != entry.size:
+                await _rename_new(session, path, entry.path)
+                raise ChangedError(entry.path)
+
+    async def remove(self, entry: Entry) -> None:
+        async with self._session("remove", entry.path) as session:
+            await _require(session, entry)
+            try:
+                await session.step(session.sftp.remove(_raw(entry.path)))
+            except MISSING:
+                raise ChangedError(entry.path) from None
+
+    async def close(self) -> None:
+        session, self._current = self._current, None
+        if session:
+            await session.close()
+
+    @asynccontextmanager
+    async def _session(self, action: str, path: str) -> AsyncIterator[Session]:
+        """A live session. What the server refuses in it becomes one of our errors."""
+        seconds = self._login.options.timeout
+        try:
+            async with asyncio.timeout(seconds), self._connecting:
+                if not (self._current and self._current.alive):
+                    self._current = await Session.open(self._login)
+                session = self._current
+        except TimeoutError:
+            raise OutageError(f"{self._login.name} cannot be reached: no answer in {seconds:g} s.") from None
+        try:
+            yield session
+        except asyncssh.SFTPError as error:
+            message = f"{self._login.name} refused to {action} {path!r}: {error.reason}."
+            if isinstance(error, asyncssh.SFTPPermissionDenied):
+                raise UsageError(message, hint="Check the path, and this user's rights there.") from error
+            raise StreamappError(message) from error
+
+
+def _raw(path: str) -> bytes:
+    """Given bytes, asyncssh answers in bytes, so a name that is not UTF-8 cannot fail a listing."""
+    return path.encode("utf-8", "surrogateescape")
+
+
+def _text(name: bytes | str) -> str:
+    return name if isinstance(name, str) else name.decode("utf-8", "surrogateescape")
+
+
+def _entry(path: str, attributes: asyncssh.SFTPAttrs) -> Entry | None:
+    if attributes.type != asyncssh.FILEXFER_TYPE_REGULAR:
+        return None
+    return Entry(path, attributes.size or 0, str(attributes.mtime))
+
+
+async def _attributes(session: Session, path: str) -> asyncssh.SFTPAttrs | None:
+    try:
+        return await session.step(session.sftp.lstat(_raw(path)))
+    except MISSING:
+        return None
+
+
+async def _stat(session: Session, path: str) -> Entry | None:
+    attributes = await _attributes(session, path)
+    return _entry(path, attributes) if attributes else None
+
+
+async def _require(session: Session, entry: Entry) -> None:
+    if await _stat(session, entry.path) != entry:
+        raise ChangedError(entry.path)
+
+
+@asynccontextmanager
+async def _opened(session: Session, path: str, mode: str) -> AsyncIterator[asyncssh.SFTPClientFile]:
+    file = await session.step(session.sftp.open(_raw(path), mode))
+    try:
+        yield file
+    except BaseException:
+        with suppress(OutageError, asyncssh.SFTPError):
+            await session.step(file.close())
+        raise
+    await session.step(file.close())  # some servers report a failed write only now
+
+
+async def _read_range(file: asyncssh.SFTPClientFile, start: int, end: int) -> bytes:
+    # asyncssh asks again after a short answer. But within one large read it fills a piece that the
+    # server withholds with zeros; read piece by piece, such a gap shows in the length.
+    size = file.read_len
+    pieces: list[Awaitable[bytes]] = [file.read(min(size, end - at), at) for at in range(start, end, size)]
+    return b"".join(await asyncio.gather(*pieces))
+
+
+async def _make_folder_for(session: Session, path: str) -> None:
+    folder = _raw(posixpath.dirname(path))
+    if folder and not await session.step(session.sftp.isdir(folder)):
+        await session.step(session.sftp.makedirs(folder, exist_ok=True))
+
+
+async def _rename_new(session: Session, source: str, target: str) -> None:
+    # The protocol forbids a plain rename to overwrite, but some servers do it anyway: look first.
+    if not await _attributes(session, target):
+        try:
+            return await session.step(session.sftp.rename(_raw(source), _raw(target)))
+        except asyncssh.SFTPError:  # most servers give one code for every cause
+            if await _attributes(session, source) and not await _attributes(session, target):
+                raise
+    if not await _attributes(session, source):
+        raise FileNotFoundError(errno.ENOENT, "The file is gone", source)
+    raise FileExistsError(errno.EEXIST, "The name is taken", target)

@@ -1,0 +1,83 @@
+import os
+import uuid
+from contextlib import ExitStack
+
+import pytest
+
+from streamapp.places import open_place
+from tests.places.sites import Bucket, Disk, Site
+from tests.servers import S3Server, asyncssh_server, link_to, openssh_server, s3_server
+
+
+@pytest.fixture(autouse=True)
+def no_aws_settings_of_the_user(monkeypatch):
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("AWS_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)
+
+
+@pytest.fixture(scope="package")
+def asyncssh(tmp_path_factory):
+    with asyncssh_server(tmp_path_factory.mktemp("asyncssh")) as server:
+        yield server
+
+
+@pytest.fixture(scope="package")
+def openssh(tmp_path_factory):
+    with openssh_server(tmp_path_factory.mktemp("openssh")) as server:
+        yield server
+
+
+@pytest.fixture(scope="package")
+def s3():
+    with s3_server() as server:
+        yield server
+
+
+@pytest.fixture
+async def site_on():
+    """Opens a place on a server, with a folder of its own. An option that is None is left out."""
+    places = []
+
+    def open_site(server, **changes):
+        options = {name: value for name, value in (server.options | changes).items() if value is not None}
+        places.append(place := open_place(server.url, options))
+        name = uuid.uuid4().hex
+        if isinstance(server, S3Server):
+            return Site(place, f"/{name}", Bucket(server, f"{name}/"))
+        return Site(place, f"{server.base}/{name}", Disk(server.folder / name))
+
+    yield open_site
+    for place in places:
+        await place.close()
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return Site(open_place("file:", {}), str(tmp_path), Disk(tmp_path))
+
+
+@pytest.fixture(params=["folder", "asyncssh", "openssh", "s3"])
+def site(request, site_on):
+    found = request.getfixturevalue(request.param)
+    return found if isinstance(found, Site) else site_on(found)
+
+
+@pytest.fixture(params=["asyncssh", "openssh", "s3"])
+def server(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def link(server):
+    with link_to(server.port) as link:
+        yield link
+
+
+@pytest.fixture
+def odd_server(tmp_path):
+    """Starts an SFTP server with the given behaviour."""
+    with ExitStack() as servers:
+        yield lambda behaviour: servers.enter_context(asyncssh_server(tmp_path / "served", behaviour))

@@ -1,0 +1,82 @@
+import errno
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from streamapp.errors import OutageError, StreamappError, UsageError
+from streamapp.places import ChangedError, rename
+from streamapp.places import folder as folder_module
+
+
+def failing(code):
+    def fail(*arguments):
+        raise OSError(code, os.strerror(code))
+
+    return fail
+
+
+@pytest.fixture
+def other_disk(tmp_path):
+    if not os.path.isdir("/dev/shm") or os.stat("/dev/shm").st_dev == tmp_path.stat().st_dev:
+        pytest.skip("needs a second file system")
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as name:
+        yield Path(name)
+
+
+async def test_a_move_across_file_systems_finishes_after_a_crash(folder, other_disk, monkeypatch):
+    entry, target = await folder.given("a.xml", b"pay"), other_disk / "archive/a.xml"
+    with monkeypatch.context() as patch, pytest.raises(OutageError):
+        patch.setattr(folder_module, "_remove", failing(errno.EIO))
+        await folder.place.move(entry, str(target))
+    await folder.place.move(entry, str(target))
+    assert folder.partner.files() == {}
+    assert list(target.parent.iterdir()) == [target]
+    assert target.read_bytes() == b"pay"
+
+
+async def test_a_move_across_file_systems_never_overwrites(folder, other_disk):
+    (other_disk / "a.xml").write_bytes(b"old")
+    with pytest.raises(FileExistsError):
+        await folder.place.move(await folder.given("a.xml", b"new"), str(other_disk / "a.xml"))
+    assert [path.read_bytes() for path in other_disk.iterdir()] == [b"old"]
+    assert folder.partner.files() == {"a.xml": b"new"}
+
+
+async def test_an_upload_just_before_the_rename_is_put_back(folder, monkeypatch):
+    entry = await folder.given("a.xml", b"old")
+    monkeypatch.setattr(folder_module, "_make_folder_for", lambda _: folder.partner.put("a.xml", b"new"))
+    with pytest.raises(ChangedError):
+        await folder.place.move(entry, folder.path("archived.xml"))
+    assert folder.partner.files() == {"a.xml": b"new"}
+
+
+async def test_without_renameat2_nothing_is_overwritten(folder, monkeypatch):
+    monkeypatch.setattr(rename, "renameat2", None)
+    await folder.deliver("a.xml", b"first")
+    assert folder.partner.files() == {"a.xml": b"first"}
+    with pytest.raises(FileExistsError):
+        await folder.deliver("a.xml", b"second")
+    assert folder.partner.files()["a.xml"] == b"first"
+
+
+async def test_content_is_on_disk_before_it_is_published(folder, monkeypatch):
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append(os.fstat(descriptor).st_size))
+    await folder.stage("a.xml", b"pay")
+    assert synced == [3]
+
+
+async def test_a_file_in_the_way_of_a_folder_is_not_a_taken_name(folder):
+    folder.partner.put("out", b"")
+    with pytest.raises(StreamappError, match="Not a directory"):
+        await folder.stage("out/a.xml", b"")
+
+
+@pytest.mark.parametrize(("code", "error"), [(errno.ENOSPC, OutageError), (errno.EACCES, UsageError)])
+async def test_a_disk_that_refuses(folder, monkeypatch, code, error):
+    monkeypatch.setattr(os, "fsync", failing(code))
+    with pytest.raises(error, match=os.strerror(code)):
+        await folder.stage("a.xml", b"pay")
+    assert folder.partner.files() == {}
