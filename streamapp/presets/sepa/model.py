@@ -1,0 +1,71 @@
+"""What is read from a credit transfer (pain.001) or direct debit (pain.008) of any version."""
+
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Annotated
+
+from streamapp import At, Group, Key, Record, Sum
+
+NOT_PROVIDED = "NOTPROVIDED"  # the scheme's EndToEndId for a payment that has none
+
+
+def _day(text: str) -> date:
+    """Some exports put a time or a zone after the date."""
+    return datetime.fromisoformat(text.removesuffix("Z")).date()
+
+
+def _bic_of(agent: str) -> tuple[str, str]:
+    return f"{agent}/FinInstnId/BICFI", f"{agent}/FinInstnId/BIC"
+
+
+class Message(Group, path=("Document/*", "CstmrCdtTrfInitn", "CstmrDrctDbtInitn")):
+    id: Annotated[str, At("GrpHdr/MsgId", rule="FF01"), Key]
+    created: Annotated[datetime | None, At("GrpHdr/CreDtTm", rule="DT02")]
+    declared_count: Annotated[int, At("GrpHdr/NbOfTxs", rule="AM19")]
+    declared_sum: Annotated[Decimal | None, At("GrpHdr/CtrlSum", rule="AM16")]
+    initiator: Annotated[str | None, At("GrpHdr/InitgPty/Nm", rule="FF01")]
+    namespace: Annotated[str, At("namespace-uri()")] = ""
+
+
+class Block(Group, path="PmtInf"):
+    """Its name, IBAN and BIC are the debtor's in a transfer and the creditor's in a direct debit."""
+
+    message: Message
+    id: Annotated[str | None, At("PmtInfId", rule="FF01"), Key]
+    is_debit: Annotated[bool, At("normalize-space(PmtMtd) = 'DD' or ReqdColltnDt or CdtrAcct")]
+    declared_count: Annotated[int | None, At("NbOfTxs", rule="AM20")]
+    declared_sum: Annotated[Decimal | None, At("CtrlSum", rule="AM17")]
+    due: Annotated[date | None, At("ReqdExctnDt", "ReqdColltnDt", rule="DT01", parse=_day)]
+    name: Annotated[str | None, At("Dbtr/Nm", "Cdtr/Nm", rule="FF01")]
+    iban: Annotated[str | None, At("DbtrAcct/Id/IBAN", "CdtrAcct/Id/IBAN", rule="AC01")]
+    bic: Annotated[str | None, At(*_bic_of("DbtrAgt"), *_bic_of("CdtrAgt"), rule="RC01")]
+    creditor_id: Annotated[str | None, At("CdtrSchmeId/Id/*/*/Id", rule="CH11")]
+    service_levels: Annotated[list[str], At("PmtTpInf/SvcLvl/*")]
+    charge_bearer: Annotated[str | None, At("ChrgBr", rule="FF01")]
+
+
+class Payment(Record, path="PmtInf/CdtTrfTxInf"):
+    """A credit transfer. Its name, IBAN and BIC are the creditor's."""
+
+    block: Block
+    id: Annotated[str, At("PmtId/EndToEndId", rule="FF01"), Key] = NOT_PROVIDED
+    amount: Annotated[Decimal, At("Amt/InstdAmt", "Amt/EqvtAmt/Amt", rule="AM12"), Sum]
+    currency: Annotated[str | None, At("Amt/InstdAmt/@Ccy", "Amt/EqvtAmt/CcyOfTrf", rule="AM03")]
+    name: Annotated[str | None, At("Cdtr/Nm", rule="FF01")]
+    iban: Annotated[str | None, At("CdtrAcct/Id/IBAN", rule="AC03")]
+    bic: Annotated[str | None, At(*_bic_of("CdtrAgt"), rule="RC01")]
+    remittance: Annotated[str | None, At("RmtInf/Ustrd", rule="NARR")]
+    fee: Annotated[Decimal, Sum] = Decimal(0)
+
+
+class DirectDebit(Payment, path="PmtInf/DrctDbtTxInf"):
+    """Its name, IBAN and BIC are the debtor's."""
+
+    amount: Annotated[Decimal, At("InstdAmt", rule="AM12"), Sum]
+    currency: Annotated[str | None, At("InstdAmt/@Ccy", rule="AM03")]
+    name: Annotated[str | None, At("Dbtr/Nm", rule="FF01")]
+    iban: Annotated[str | None, At("DbtrAcct/Id/IBAN", rule="AC02")]
+    bic: Annotated[str | None, At(*_bic_of("DbtrAgt"), rule="RC01")]
+    mandate_id: Annotated[str | None, At("DrctDbtTx/MndtRltdInf/MndtId", rule="MD02"), Key]
+    mandate_signed: Annotated[date | None, At("DrctDbtTx/MndtRltdInf/DtOfSgntr", rule="MD02", parse=_day)]
+    creditor_id: Annotated[str | None, At("DrctDbtTx/CdtrSchmeId/Id/*/*/Id", rule="CH11")]
