@@ -1,16 +1,18 @@
 """Finds a pipeline by what the user typed, applies its settings, and fingerprints its code."""
 
+import ast
 import hashlib
 import importlib
 import importlib.util
 import inspect
 import pkgutil
+import re
 import sys
 import traceback
 import types
 import typing
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,8 @@ from streamapp import presets
 from streamapp.errors import StreamappError, UsageError
 from streamapp.pipeline.pipeline import Pipeline
 from streamapp.render.renderer import Renderer
+
+_project_folders: list[Path] = []  # what was added to sys.path for the last pipeline file
 
 
 @dataclass(frozen=True)
@@ -50,9 +54,15 @@ def load(use: str, settings: Mapping[str, Any] | None = None) -> Loaded:
         raise UsageError(f"{use} has no Pipeline named {name!r}.", hint=f"Write {name} = Pipeline(...).")
     renderers = {name: Renderer(name, output) for name, output in found.outputs.items()}
     files = {*_source_files(module), *(file for renderer in renderers.values() for file in renderer.files)}
+    files.update(file for step in found.all_steps for file in step.files)
     contents = sorted(hashlib.sha256(file.read_bytes()).hexdigest() for file in files)
-    code = hashlib.sha256(repr((name, contents, sorted(values.items()))).encode()).hexdigest()[:16]
-    return Loaded(found, values, renderers, code)
+    described = msgspec.json.encode((name, contents, values), order="deterministic", enc_hook=_described)
+    return Loaded(found, values, renderers, hashlib.sha256(described).hexdigest()[:16])
+
+
+def _described(setting: object) -> str:
+    """The same in every process, which a repr with an address in it is not."""
+    return re.sub(" at 0x[0-9a-f]+", "", repr(setting))
 
 
 def _import(use: str) -> tuple[types.ModuleType, str]:
@@ -65,7 +75,8 @@ def _import(use: str) -> tuple[types.ModuleType, str]:
         known = ", ".join(preset_names())
         hint = f"Name a preset ({known}), one from streamapp.toml, a .py file or module:name."
         raise UsageError(f"There is no pipeline {use!r}.", hint=hint)
-    sys.path.append(str(Path.cwd()))
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
     return importlib.import_module(source), name
 
 
@@ -78,10 +89,26 @@ def _import_file(path: Path) -> types.ModuleType:
     )
     assert spec
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    sys.path.append(str(path.parent))
+    _leave_last_project()
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
+        _project_folders.append(path.parent)
     # Compiled here, because cached bytecode misses an edit made within the same second.
     exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
     return module
+
+
+def _leave_last_project() -> None:
+    """Forgets the modules beside the last pipeline file, so that the next one gets its own `rules.py`."""
+    while _project_folders:
+        folder = _project_folders.pop()
+        with suppress(ValueError):
+            sys.path.remove(str(folder))
+        for name, module in list(sys.modules.items()):
+            top, file = name.partition(".")[0], getattr(module, "__dict__", {}).get("__file__") or ""
+            if top != "streamapp" and file.startswith((f"{folder / top}.py", f"{folder / top}/")):
+                del sys.modules[name]
+    importlib.invalidate_caches()
 
 
 def _source_files(module: types.ModuleType) -> Iterator[Path]:
@@ -90,11 +117,21 @@ def _source_files(module: types.ModuleType) -> Iterator[Path]:
     modules = [module]
     for current in modules:
         yield Path(current.__file__ or "")
-        for value in vars(current).values():
-            other = value if inspect.ismodule(value) else sys.modules.get(getattr(value, "__module__", ""))
+        for other in _imported_by(current):
             file = Path(getattr(other, "__file__", None) or "/")
             if other and other not in modules and file.is_relative_to(home) and _is_own(other, file, home):
                 modules.append(other)
+
+
+def _imported_by(module: types.ModuleType) -> Iterator[types.ModuleType | None]:
+    for value in vars(module).values():
+        yield value if inspect.ismodule(value) else sys.modules.get(getattr(value, "__module__", ""))
+    # An imported constant does not know where it came from.
+    if (module.__file__ or "").endswith(".py"):
+        for statement in ast.parse(Path(module.__file__ or "").read_bytes()).body:
+            if isinstance(statement, ast.ImportFrom):
+                name = "." * statement.level + (statement.module or "")
+                yield sys.modules.get(importlib.util.resolve_name(name, module.__package__))
 
 
 def _is_own(module: types.ModuleType, file: Path, home: Path) -> bool:
@@ -119,15 +156,25 @@ def _typed(factory: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, A
             values[key] = parameter.default
             continue
         kind = typing.Any if parameter.annotation is parameter.empty else parameter.annotation
-        value = _SWITCHES.get(str(given[key]).lower(), given[key]) if kind is bool else given[key]
         try:
-            values[key] = msgspec.convert(value, kind, strict=False, dec_hook=_path)
+            values[key] = msgspec.convert(_as_typed(given[key], kind), kind, strict=False, dec_hook=_path)
         except msgspec.ValidationError as error:
             raise UsageError(f"The setting {key!r} does not fit: {error}.") from None
     return values
 
 
 _SWITCHES = {"on": True, "yes": True, "off": False, "no": False}
+
+
+def _as_typed(value: Any, kind: Any) -> Any:
+    """Reads what people type for a switch or a list."""
+    if not isinstance(value, str):
+        return value
+    if kind in (bool, bool | None):
+        return _SWITCHES.get(value.lower(), value)
+    if typing.get_origin(kind) in (list, tuple, set, frozenset, Sequence):
+        return [item.strip() for item in value.split(",") if item.strip()]
+    return value
 
 
 def _path(kind: type, value: Any) -> Path:

@@ -5,6 +5,7 @@ import types
 import typing
 from collections.abc import Callable
 from decimal import Decimal
+from enum import Enum
 from itertools import islice
 from typing import Annotated, Any, Union
 
@@ -40,6 +41,8 @@ class Field:
         self.paths = [FieldPath(path) for path in self.at.paths] if self.at else []
         if self.is_part and not all(path.selects_nodes for path in self.paths):
             raise ValueError("the path of a nested part must lead to elements")
+        if self.type is Decimal and any(path.is_number for path in self.paths):
+            raise ValueError("XPath calculates with floats. Read a list[Decimal] and calculate in a step")
 
     def _check(self, markers: list[Any]) -> None:
         if self.name.startswith("_"):
@@ -51,8 +54,20 @@ class Field:
                 f"{self.type!r} is not a field type. Use str, int, Decimal, bool, date, datetime, an Enum, "
                 "a Part, or list[...] or '... | None' of one of them"
             )
+        if issubclass(self.type, Enum) and {type(member.value) for member in self.type} not in ({str}, {int}):
+            raise ValueError(f"the values of {self.type.__name__} must be all str or all int")
         if At in markers or (self.at and not self.at.paths):
             raise ValueError("At needs a path, as in At('Id')")
+        if self.at and not all(isinstance(path, str) for path in self.at.paths):
+            raise ValueError("At takes its paths one by one, as in At('Id', 'Ref')")
+        if self.at and self.at.parse is not None and not (callable(self.at.parse) and self.scalar):
+            raise ValueError("parse= takes a function, and only a plain value can have one")
+        if sum(isinstance(marker, At) for marker in markers) > 1:
+            raise ValueError("it has two At. Put both paths into one, as in At('Id', 'Ref')")
+        if self.default and isinstance(self.default(), At):
+            raise ValueError("At belongs in the annotation, as in Annotated[str, At('Id')]")
+        if self.default and (wrong := self.misfit([self.default()])):
+            raise ValueError(f"its default is {wrong}. Give it one of the declared type")
         if self.is_link and (self.at or self.is_list):
             raise ValueError("a field for the enclosing group takes no At and no list. Use a Part for that")
         if not (self.is_link or self.at or self.default):
@@ -61,6 +76,24 @@ class Field:
             raise ValueError("only one int or Decimal can be a Sum")
         if self.is_key and not self.scalar:
             raise ValueError("only plain values can be a Key")
+
+    def misfit(self, column: list[Any]) -> str | None:
+        """Names a value that is not of the declared type, if there is one."""
+        if self.is_list:
+            if others := set(map(type, column)) - {list, types.NoneType}:
+                return f"a {others.pop().__name__}, not a list"
+            column = [value for values in column for value in values or ()]
+        found = set(map(type, column))
+        for kind in found - {self.type} - (set() if self.is_list else {types.NoneType}):
+            # A bool is no int here, and a datetime no date.
+            subclass = issubclass(kind, self.type) and kind.__module__ not in ("builtins", "datetime")
+            if not subclass and (kind, self.type) != (int, Decimal):
+                return f"a {kind.__name__}, not a {self.type.__name__}"
+        if Decimal in found:
+            numbers = column if len(found) == 1 else [value for value in column if type(value) is Decimal]
+            if not all(map(Decimal.is_finite, numbers)):
+                return "NaN or infinity"
+        return None
 
     @property
     def stored_type(self) -> Any:
@@ -88,11 +121,27 @@ class Field:
     def _convert_one(self, text: str) -> Any:
         assert self.at and self.scalar
         try:
-            return (self.at.parse or self.scalar.read)(text)
+            value = (self.at.parse or self.scalar.read)(text)
+            if isinstance(value, Decimal) and not value.is_finite():
+                raise ValueError("it is no finite number")
+            return value
         except READ_ERRORS as error:
             shown = repr(text[:_QUOTED]) + ("..." if len(text) > _QUOTED else "")
             cause = f"cannot be read: {error}" if self.at.parse else f"is not {self.scalar.expected}"
             return Unreadable([self.violation("unreadable", f"holds {shown}, which {cause}")])
+
+    def share_out(self, matches: list[Any], counts: list[int] | None) -> list[Any] | None:
+        """Like `assign` for matches that were all read, but faster. None if that cannot be done."""
+        if counts is None:
+            return [[match] for match in matches] if self.is_list else matches
+        if self.default:
+            return None
+        rest = iter(matches)
+        if self.is_list:
+            return [list(islice(rest, count)) for count in counts]
+        if self.optional and max(counts) <= 1:
+            return [next(rest) if count else None for count in counts]
+        return None
 
     def assign(self, matches: list[Any], counts: list[int] | None, faults: Faults) -> list[Any]:
         """Shares the matches out among the elements, and notes what is wrong with them."""

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby
+from operator import itemgetter
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -55,7 +56,8 @@ class Place(NamedTuple):
 
 @dataclass
 class _Loaded:
-    key: tuple[int, bool]
+    page: int
+    which: Which
     records: list[Any]
 
 
@@ -115,9 +117,9 @@ class Ledger:
 
     def records(self, which: Which = "all", first: int = 1, last: int | None = None) -> Iterator[Any]:
         """In input order. "flagged" records have violations of their own, if only warnings."""
-        last = self.count if last is None else last
+        last, wanted = self.count if last is None else last, which == "rejected"
         for page in self._pages_between(first, last):
-            records = self._load(page, only_violated=which in ("rejected", "flagged"))
+            records = self._load(page, which)
             if first > page.first or last < page.last:
                 start = bisect_left(records, first, key=lambda record: record.__place__[0])
                 stop = bisect_left(records, last + 1, key=lambda record: record.__place__[0])
@@ -127,7 +129,7 @@ class Ledger:
             elif which == "flagged":
                 yield from [record for record in records if record.__place__[4]]
             else:
-                yield from [record for record in records if record.__place__[5] == (which == "rejected")]
+                yield from [record for record in records if record.__place__[5] == wanted]
 
     def element(self, position: int) -> Element:
         """A record's original XML."""
@@ -143,25 +145,28 @@ class Ledger:
             return []
         return self._pages[bisect_left(self._lasts, first) : bisect_left(self._lasts, last) + 1]
 
-    def _load(self, page: Page, *, only_violated: bool) -> list[Any]:
-        if self._loaded and self._loaded.key in ((page.id, only_violated), (page.id, False)):
+    def _load(self, page: Page, which: Which = "all") -> list[Any]:
+        """At least the page's records that are `which`. The last page stays, for the next group in it."""
+        if self._loaded and self._loaded.page == page.id and self._loaded.which in (which, "all"):
             return self._loaded.records
         overruled, judged = self._overruled_in(page), self._violations_on_records(page)
-        rows = self.stored.rows(page, only_violated=only_violated and not overruled and not judged)
+        only_violated = not judged and (which == "flagged" or (which == "rejected" and not overruled))
         records: list[Any] = []
-        for (group, kind), span in groupby(rows, key=lambda row: row[1:3]):
+        rows = self.stored.rows(page, only_violated=only_violated)
+        for (group, kind), span in groupby(rows, key=itemgetter(1, 2)):
             own, shape = list(span), self.pipeline.records[kind]
             restored = shape.restore([row[5] for row in own])
             for link in shape.links:
-                outer = enclosing(link, group, self._group_and_parent)
+                name, outer = link.name, enclosing(link, group, self._group_and_parent)
                 for record in restored:
-                    setattr(record, link.name, outer)
-            for record, (position, _, _, _, rejected, _, stored) in zip(restored, own, strict=True):
-                found = violations_from(stored) + judged.get(position, []) if stored or judged else ()
+                    setattr(record, name, outer)
+            for record, row in zip(restored, own, strict=True):
+                position = row[0]
+                found = violations_from(row[6]) + judged.get(position, []) if row[6] or position in judged else ()
                 # A plain tuple in the order of Place, which would take three times as long to make.
-                record.__place__ = (position, position, group, 0, found, rejected or position in overruled)
+                record.__place__ = (position, position, group, 0, found, row[4] or position in overruled)
             records += restored
-        self._loaded = _Loaded((page.id, only_violated), records)
+        self._loaded = _Loaded(page.id, which if only_violated else "all", records)
         return records
 
     def _violations_on_records(self, page: Page) -> dict[int, list[Violation]]:
@@ -243,12 +248,12 @@ class Ledger:
             return page.summary.tallies
         if len(overruled) > page.last - page.first:
             return [Tally(counted.group, counted.all, Totals()) for counted in page.summary.tallies]
-        records = self._load(page, only_violated=False)
+        records = self._load(page)
         keys = groupby((type(record).__name__, record.__place__[2]) for record in records)
         spans = [Span(kind, group, len(list(same))) for (kind, group), same in keys]
         return tally(self.pipeline.records, spans, records, [not r.__place__[5] for r in records])
 
 
-def place_of(item: object) -> Place:
+def place_of(item: Any) -> Place:
     """Works for the records and groups that a ledger gave out."""
-    return Place._make(item.__dict__["__place__"])
+    return Place._make(item.__place__)

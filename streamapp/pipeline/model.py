@@ -1,6 +1,7 @@
 """The classes and markers with which a user describes a file."""
 
 import dataclasses
+import inspect
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
 
@@ -46,6 +47,9 @@ class Part:
     """A nested piece of a record or group, with fields of its own."""
 
     def __init_subclass__(cls) -> None:
+        for name in inspect.get_annotations(cls):
+            if isinstance(default := vars(cls).get(name), list):
+                setattr(cls, name, dataclasses.field(default_factory=default.copy))
         dataclasses.dataclass(cls, kw_only=True)
 
 

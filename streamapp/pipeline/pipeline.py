@@ -59,7 +59,16 @@ class Pipeline:
         if on_reject not in ("record", "group", "file"):
             raise UsageError(f"on_reject={on_reject!r} is unknown.", hint="Use 'record', 'group' or 'file'.")
         self.on_reject = on_reject
+        if not isinstance(steps or {}, Mapping):
+            raise UsageError("steps= needs the states' names.", hint="Write steps={'VALIDATED': [...]}.")
+        if not isinstance(checks, Sequence):
+            raise UsageError("The checks are not a list.", hint="Put them in square brackets.")
+        if not isinstance(outputs or {}, Mapping):
+            raise UsageError("outputs= needs their names.", hint="Write outputs={'result': Output(...)}.")
+        if not isinstance(max_record_mb, int) or max_record_mb < 1:
+            raise UsageError("max_record_mb= needs a whole number above 0.")
         self.steps = {_state(state): _steps(state, listed) for state, listed in (steps or {}).items()}
+        self.all_steps = [step for listed in self.steps.values() for step in listed]
         self.checks = [Check(check) for check in checks if not isinstance(check, FileCheck)]
         self.file_checks = [check for check in checks if isinstance(check, FileCheck)]
         self.outputs = _outputs(outputs)
@@ -75,7 +84,10 @@ class Pipeline:
             huge_text=huge_text,
             max_record_mb=max_record_mb,
         )
+        _check_reachable(self.layout)
         self._check_subjects()
+        for step in self.all_steps:
+            step.prepare(self.records.values())
         for check in self.file_checks:
             check.prepare(self)
 
@@ -96,7 +108,7 @@ class Pipeline:
         return shapes
 
     def _check_subjects(self) -> None:
-        steps = [(step, self.records) for listed in self.steps.values() for step in listed]
+        steps = [(step, self.records) for step in self.all_steps]
         checks = [(check, self.groups) for check in self.checks if check.on_groups]
         for function, shapes in [*steps, *checks]:
             if not any(issubclass(shape.cls, function.subjects) for shape in shapes.values()):
@@ -166,11 +178,25 @@ def _paths(shapes: Mapping[str, Shape]) -> dict[str, Sequence[str]]:
     return paths
 
 
+def _check_reachable(layout: Layout) -> None:
+    """A record is never looked into, so nothing at or below its path would be found."""
+    records = {parse_path(path): kind for kind, paths in layout.records.items() for path in paths}
+    for kind, paths in (*layout.records.items(), *layout.groups.items()):
+        prefixes = [[steps[: n + 1] for n in range(len(steps))] for steps in map(parse_path, paths)]
+        outers = [{records[p] for p in own if p in records} - {kind} for own in prefixes]
+        if all(outers):
+            outer = min(outers[0])
+            hint = f"Make {outer} a Group, or read {kind} as a Part of it."
+            raise UsageError(f"{kind} lies within the record {outer}, so it is never found.", hint=hint)
+
+
 def _field_paths(shape: Shape) -> Iterable[FieldPath]:
     return (path for field in shape.fields for path in field.paths)
 
 
 def _folder(path: Path) -> Path:
     if not path.is_dir():
-        raise UsageError(f"dtd= names the file {path}.", hint="Name the folder that it is in.")
+        raise UsageError(
+            f"dtd= names {path}, which is no folder.", hint="Name the folder that holds the DTD."
+        )
     return path

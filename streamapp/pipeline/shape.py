@@ -3,17 +3,16 @@
 import dataclasses
 import typing
 from collections.abc import Callable, Iterable, Sequence
-from decimal import Decimal
 from functools import cached_property
+from itertools import chain
 from operator import attrgetter
-from types import NoneType
 from typing import Any
 
 import msgspec
 
 from streamapp.errors import UsageError
 from streamapp.pipeline.fields import Faults, Field, Unreadable
-from streamapp.pipeline.model import Part
+from streamapp.pipeline.model import At, Part
 from streamapp.xml.extract import Column, Document, Extractor, Found
 from streamapp.xml.parser import Element
 
@@ -32,13 +31,15 @@ class Shape:
         self.keys = [field for field in self.fields if field.is_key]
         self.sums = [field.name for field in self.fields if field.is_sum]
         self._read = [field for field in self.fields if field.at]
-        self.parts = {f.name: Shape(f.type, (*outer, cls)) for f in self.fields if f.is_part and f.at}
+        self.parts = {f.name: Shape(f.type, (*outer, cls)) for f in self.fields if f.is_part}
         if outer and (misplaced := [f for f in declared if f.is_link or f.is_key or f.is_sum]):
             raise UsageError(
                 f"{self.name}.{misplaced[0].name}: a nested part has no Key, Sum or group.",
                 hint=f"Put a field for it on {outer[0].__name__}.",
             )
         self._extractor = Extractor(self.columns)
+        row: Any = tuple[tuple(field.stored_type for field in self.fields)]  # type: ignore[misc]
+        self._decoder = msgspec.json.Decoder(list[row])
 
     @property
     def columns(self) -> list[Column]:
@@ -68,10 +69,8 @@ class Shape:
             complete = not inner
         else:
             matches, complete = field.convert(found.texts)
-        if complete and found.counts is None and not field.is_list:
-            return matches
-        if not matches and found.counts and field.optional and not (field.default or field.is_list):
-            return [None] * len(found.counts)
+        if complete and (column := field.share_out(matches, found.counts)) is not None:
+            return column
         return field.assign(matches, found.counts, faults)
 
     def _build(self, rows: Iterable[Sequence[Any]]) -> list[Any]:
@@ -98,29 +97,18 @@ class Shape:
     def _checked(self, field: Field, objects: Sequence[Any]) -> list[Any]:
         """A step may assign anything, and what is stored must be of the declared type."""
         column = list(map(attrgetter(field.name), objects))
-        if field.is_list and not set(map(type, column)) <= {list, NoneType}:
-            raise TypeError(f"{self.name}.{field.name} is declared as a list, but was set to something else.")
-        values = [value for values in column for value in values or ()] if field.is_list else column
-        allowed = (field.type, int) if field.type is Decimal else (field.type,)
-        for found in set(map(type, values)):
-            subclass = issubclass(found, field.type) and not (field.scalar and found.__module__ in _BUILT_IN)
-            if found not in allowed and not subclass and (found is not NoneType or field.is_list):
-                raise TypeError(
-                    f"{self.name}.{field.name} is declared as {field.type.__name__}, "
-                    f"but was set to a {found.__name__}."
-                )
+        if wrong := field.misfit(column):
+            raise TypeError(f"{self.name}.{field.name} was set to {wrong}.")
+        if field.is_part:
+            shape = self.parts[field.name]
+            listed = chain.from_iterable(filter(None, column)) if field.is_list else column
+            parts = [part for part in listed if part is not None]
+            for inner in shape.fields:
+                shape._checked(inner, parts)
         return column
 
     def restore(self, rows: Sequence[str]) -> list[Any]:
         return self._build(self._decoder.decode(f"[{','.join(rows)}]"))
-
-    @cached_property
-    def _decoder(self) -> "msgspec.json.Decoder[Any]":
-        row: Any = tuple[tuple(field.stored_type for field in self.fields)]  # type: ignore[misc]
-        return msgspec.json.Decoder(list[row])
-
-
-_BUILT_IN = ("builtins", "datetime")  # a bool is no int here, and a datetime no date
 
 
 def storable(json: bytes) -> str:
@@ -138,6 +126,9 @@ def _fields_of(cls: type[Part]) -> Iterable[Field]:
         raise UsageError(
             f"{cls.__name__}: {error}.", hint="Define or import it in the same module."
         ) from None
+    if bare := next((k for k, v in vars(cls).items() if isinstance(v, At) and k not in hints), None):
+        hint = f"Write {bare}: Annotated[str, At(...)]."
+        raise UsageError(f"{cls.__name__}.{bare}: it has no type.", hint=hint)
     for declared in dataclasses.fields(cls):  # type: ignore[arg-type]
         try:
             yield Field(declared.name, hints[declared.name], _default_of(declared))

@@ -5,11 +5,13 @@ import inspect
 import types
 import typing
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from streamapp.errors import UsageError
 from streamapp.pipeline.model import Group, Record, UnreadFieldError, Violation
 from streamapp.pipeline.run import Run, Totals
+from streamapp.pipeline.shape import Shape
 from streamapp.threads import wait
 from streamapp.xml.parser import Element
 
@@ -75,6 +77,12 @@ class Step(_Function):
             raise UsageError(f"The step {self.name} is not for records.", hint=hint)
         allowed: dict[type, str] = {Run: "Run"} if self.takes_list else {Run: "Run", Element: "Element"}
         self._extras = self.extras(self.parameters[1:], allowed)
+        self.files: list[Path] = getattr(function, "files", [])  # rules kept outside Python count as code
+
+    def prepare(self, shapes: Iterable[Shape]) -> None:
+        """Lets a ready-made step raise UsageError if it does not fit the record classes."""
+        if check := getattr(self.function, "check_fit", None):
+            check(shapes)
 
     def apply(self, records: list[Any], elements: list[Element], run: Run) -> Iterator[tuple[int, Violation]]:
         """Runs the step, and gives each violation with its record's index."""

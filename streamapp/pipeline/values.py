@@ -28,7 +28,7 @@ class Scalar(NamedTuple):
 
     def read_all(self, texts: list[str]) -> list[Any]:
         """Like `read` on each text, with one pattern match for all."""
-        if self.pattern and not re.fullmatch(f"(?:{self.pattern}\0)*+", "\0".join([*texts, ""])):
+        if self.pattern and not re.fullmatch(f"(?:{self.pattern}\0)*", "\0".join([*texts, ""])):
             raise ValueError
         return list(map(self.convert, texts))
 

@@ -26,9 +26,24 @@ LINK_LOST = (
     aiohttp.ClientError,
     OSError,
 )
-PASSING_CODES = {"ConditionalRequestConflict", "InternalError", "RequestTimeout", "SlowDown", "BadDigest"}
+PASSING_CODES = {
+    "BadDigest",
+    "ConditionalRequestConflict",
+    "InternalError",
+    "RequestThrottled",
+    "RequestTimeout",
+    "SlowDown",
+    "ThrottlingException",
+}
+WRONG_ADDRESS_CODES = {
+    "AWS.SimpleQueueService.NonExistentQueue",
+    "AuthorizationHeaderMalformed",
+    "InvalidBucketName",
+    "NoSuchBucket",
+    "QueueDoesNotExist",
+}
 
-# At DEBUG these two log every request header, the session token among them.
+# At DEBUG these two log every request header, the security token among them.
 for library in map(logging.getLogger, ("botocore", "aiobotocore")):
     library.setLevel(library.level or logging.INFO)
 
@@ -38,7 +53,7 @@ class AwsOptions(Options, frozen=True):
     region: str = ""
     access_key_id: str = ""
     secret_access_key: str = ""
-    session_token: str = ""
+    security_token: str = ""
     instance_credentials: bool = False
     ca_file: str = ""
     checksum: Literal["when_required", "when_supported"] = "when_required"
@@ -79,13 +94,13 @@ def aws_client(service: str, options: AwsOptions) -> AbstractAsyncContextManager
 
 def credentials(options: AwsOptions) -> dict[str, str | None]:
     """Left without credentials, botocore searches as far as the metadata address. That must be asked for."""
-    names = ("access_key_id", "secret_access_key", "session_token")
     if options.access_key_id:
-        key, secret, token = (getattr(options, name) for name in names)
+        key, secret, token = options.access_key_id, options.secret_access_key, options.security_token
     elif options.instance_credentials:
         return {}
     else:
-        key, secret, token = (os.environ.get(f"AWS_{name.upper()}", "") for name in names)
+        names = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+        key, secret, token = (os.environ.get(name, "") for name in names)
     if not (key.strip() and secret.strip()):
         raise UsageError("There are no credentials for S3 or SQS.", hint=CREDENTIALS_HINT)
     return {
@@ -134,6 +149,6 @@ def _answer_as_error(what: str, response: dict[str, Any]) -> StreamappError:
         return OutageError(message)
     if status in (401, 403) or code in ("ExpiredToken", "InvalidToken"):
         return UsageError(message, hint="Check access_key_id and secret_access_key, and their rights.")
-    if status == 301 or code in ("NoSuchBucket", "InvalidBucketName", "AuthorizationHeaderMalformed"):
+    if status == 301 or code in WRONG_ADDRESS_CODES:
         return UsageError(message, hint="Check the URL, endpoint and region.")
     return RefusedError(message, status)

@@ -1,4 +1,4 @@
-"""Checks the URL and the options of a place, without repeating a secret that they may hold."""
+"""Checks the URL and the options of a place or a channel, without repeating a secret that they may hold."""
 
 from collections.abc import Mapping
 from typing import Annotated, Self
@@ -32,20 +32,20 @@ class Options(msgspec.Struct, frozen=True):
         return f"{type(self).__name__}(...)"
 
 
-def split_url(url: str, form: str) -> SplitResult:
-    """The parts of a URL that names a place as a whole. `form` shows a person what is expected."""
+def split_url(url: str, form: str, what: str = "a place") -> SplitResult:
+    """The parts of a URL that names a server as a whole. `form` shows a person what is expected."""
     try:
         parts = urlsplit(url)
         _ = parts.port  # parsed on access
     except ValueError:
-        raise UsageError("The URL of a place cannot be read.", hint=f"Write it as {form}.") from None
+        raise UsageError(f"The URL of {what} cannot be read.", hint=f"Write it as {form}.") from None
     if parts.password is not None:
         raise UsageError(
-            "The URL of a place holds a password.", hint=f"Write it as {form}, and give secrets as options."
+            f"The URL of {what} holds a password.", hint=f"Write it as {form}, and give secrets as options."
         )
     if parts.path.strip("/") or parts.query or parts.fragment:
         raise UsageError(
-            "The URL of a place holds a path or a query.",
-            hint=f"Write it as {form}. Folders belong in the source, the archive or the output.",
+            f"The URL of {what} holds a path or a query.",
+            hint=f"Write it as {form}, with nothing after it.",
         )
     return parts

@@ -10,7 +10,7 @@ import asyncssh
 
 from streamapp.errors import OutageError, StreamappError, UsageError
 from streamapp.places.place import ChangedError, Entry, Listing, Place
-from streamapp.places.sftp_session import Session
+from streamapp.places.sftp_connection import Connection
 from streamapp.places.ssh_login import Login, SftpOptions
 from streamapp.places.staging import FailedUploads, beside, blocks, new_temp_name
 
@@ -27,16 +27,16 @@ class Sftp(Place):
 
     def __init__(self, login: Login) -> None:
         self._login = login
-        self._current: Session | None = None
+        self._current: Connection | None = None
         self._connecting = asyncio.Lock()
         self._failed_uploads = FailedUploads(self.discard)
 
     async def list(self, folder: str) -> Listing:
         listing = Listing([], [])
-        async with self._session("list", folder) as session:
-            children = session.sftp.scandir(_raw(folder))
+        async with self._connection("list", folder) as connection:
+            children = connection.sftp.scandir(_raw(folder))
             with suppress(*MISSING):
-                while child := await session.step(anext(children, None)):
+                while child := await connection.step(anext(children, None)):
                     name = _text(child.filename)
                     if name in ("", ".", "..") or "/" in name:
                         continue
@@ -48,36 +48,36 @@ class Sftp(Place):
         return listing
 
     async def stat(self, path: str) -> Entry | None:
-        async with self._session("look at", path) as session:
-            return await _stat(session, path)
+        async with self._connection("look at", path) as connection:
+            return await _stat(connection, path)
 
     async def read(self, entry: Entry) -> AsyncGenerator[bytes, None]:
-        async with self._session("read", entry.path) as session:
-            await _require(session, entry)
+        async with self._connection("read", entry.path) as connection:
+            await _require(connection, entry)
             try:
-                async with _opened(session, entry.path, "rb") as file:
+                async with _opened(connection, entry.path, "rb") as file:
                     for start in range(0, entry.size, BLOCK_SIZE):
                         end = min(start + BLOCK_SIZE, entry.size)
-                        block = await session.step(_read_range(file, start, end))
+                        block = await connection.step(_read_range(file, start, end))
                         if len(block) != end - start:
-                            await _require(session, entry)
+                            await _require(connection, entry)
                             raise OutageError(f"{self._login.name} sent only a part of {entry.path!r}.")
                         yield block
             except asyncssh.SFTPError:
-                await _require(session, entry)
+                await _require(connection, entry)
                 raise
-            await _require(session, entry)
+            await _require(connection, entry)
 
     async def stage(self, path: str, content: AsyncIterable[bytes]) -> str:
         ticket = new_temp_name()
-        async with self._session("write", path) as session:
-            await _make_folder_for(session, path)
+        async with self._connection("write", path) as connection:
+            await _make_folder_for(connection, path)
             await self._failed_uploads.sweep()
             try:
-                async with _opened(session, beside(path, ticket), "wb") as file:
+                async with _opened(connection, beside(path, ticket), "wb") as file:
                     async for block, _ in blocks(content, BLOCK_SIZE):
                         if block:
-                            await session.step(file.write(block))
+                            await connection.step(file.write(block))
             except BaseException:
                 await self._failed_uploads.add(ticket, path)
                 raise
@@ -85,61 +85,61 @@ class Sftp(Place):
 
     async def publish(self, ticket: str, path: str, *, replace: bool = False) -> None:
         temp = beside(path, ticket)
-        async with self._session("publish", path) as session:
+        async with self._connection("publish", path) as connection:
             if replace:
                 with suppress(asyncssh.SFTPError):
-                    return await session.step(session.sftp.posix_rename(_raw(temp), _raw(path)))
-                if await _attributes(session, temp):  # a used ticket must not cost the published file
+                    return await connection.step(connection.sftp.posix_rename(_raw(temp), _raw(path)))
+                if await _attributes(connection, temp):  # a used ticket must not cost the published file
                     with suppress(*MISSING):
-                        await session.step(session.sftp.remove(_raw(path)))
-            return await _rename_new(session, temp, path)
+                        await connection.step(connection.sftp.remove(_raw(path)))
+            return await _rename_new(connection, temp, path)
 
     async def discard(self, ticket: str, path: str) -> None:
-        async with self._session("discard an upload of", path) as session:
+        async with self._connection("discard an upload of", path) as connection:
             with suppress(*MISSING):
-                await session.step(session.sftp.remove(_raw(beside(path, ticket))))
+                await connection.step(connection.sftp.remove(_raw(beside(path, ticket))))
 
     async def move(self, entry: Entry, path: str) -> None:
-        async with self._session(f"move {entry.path!r} to", path) as session:
-            await _make_folder_for(session, path)
-            await _require(session, entry)
+        async with self._connection(f"move {entry.path!r} to", path) as connection:
+            await _make_folder_for(connection, path)
+            await _require(connection, entry)
             try:
-                await _rename_new(session, entry.path, path)
+                await _rename_new(connection, entry.path, path)
             except FileNotFoundError:
                 raise ChangedError(entry.path) from None
             # A newer upload may have come just before the rename. Only the size can tell,
             # since servers on top of an object store give a renamed file a new mtime.
-            moved = await _stat(session, path)
+            moved = await _stat(connection, path)
             if moved and moved.size != entry.size:
-                await _rename_new(session, path, entry.path)
+                await _rename_new(connection, path, entry.path)
                 raise ChangedError(entry.path)
 
     async def remove(self, entry: Entry) -> None:
-        async with self._session("remove", entry.path) as session:
-            await _require(session, entry)
+        async with self._connection("remove", entry.path) as connection:
+            await _require(connection, entry)
             try:
-                await session.step(session.sftp.remove(_raw(entry.path)))
+                await connection.step(connection.sftp.remove(_raw(entry.path)))
             except MISSING:
                 raise ChangedError(entry.path) from None
 
     async def close(self) -> None:
-        session, self._current = self._current, None
-        if session:
-            await session.close()
+        connection, self._current = self._current, None
+        if connection:
+            await connection.close()
 
     @asynccontextmanager
-    async def _session(self, action: str, path: str) -> AsyncIterator[Session]:
-        """A live session. What the server refuses in it becomes one of our errors."""
+    async def _connection(self, action: str, path: str) -> AsyncIterator[Connection]:
+        """A live connection. What the server refuses in it becomes one of our errors."""
         seconds = self._login.options.timeout
         try:
             async with asyncio.timeout(seconds), self._connecting:
                 if not (self._current and self._current.alive):
-                    self._current = await Session.open(self._login)
-                session = self._current
+                    self._current = await Connection.open(self._login)
+                connection = self._current
         except TimeoutError:
             raise OutageError(f"{self._login.name} cannot be reached: no answer in {seconds:g} s.") from None
         try:
-            yield session
+            yield connection
         except asyncssh.SFTPError as error:
             message = f"{self._login.name} refused to {action} {path!r}: {error.reason}."
             if isinstance(error, asyncssh.SFTPPermissionDenied):
@@ -162,33 +162,33 @@ def _entry(path: str, attributes: asyncssh.SFTPAttrs) -> Entry | None:
     return Entry(path, attributes.size or 0, str(attributes.mtime))
 
 
-async def _attributes(session: Session, path: str) -> asyncssh.SFTPAttrs | None:
+async def _attributes(connection: Connection, path: str) -> asyncssh.SFTPAttrs | None:
     try:
-        return await session.step(session.sftp.lstat(_raw(path)))
+        return await connection.step(connection.sftp.lstat(_raw(path)))
     except MISSING:
         return None
 
 
-async def _stat(session: Session, path: str) -> Entry | None:
-    attributes = await _attributes(session, path)
+async def _stat(connection: Connection, path: str) -> Entry | None:
+    attributes = await _attributes(connection, path)
     return _entry(path, attributes) if attributes else None
 
 
-async def _require(session: Session, entry: Entry) -> None:
-    if await _stat(session, entry.path) != entry:
+async def _require(connection: Connection, entry: Entry) -> None:
+    if await _stat(connection, entry.path) != entry:
         raise ChangedError(entry.path)
 
 
 @asynccontextmanager
-async def _opened(session: Session, path: str, mode: str) -> AsyncIterator[asyncssh.SFTPClientFile]:
-    file = await session.step(session.sftp.open(_raw(path), mode))
+async def _opened(connection: Connection, path: str, mode: str) -> AsyncIterator[asyncssh.SFTPClientFile]:
+    file = await connection.step(connection.sftp.open(_raw(path), mode))
     try:
         yield file
     except BaseException:
         with suppress(OutageError, asyncssh.SFTPError):
-            await session.step(file.close())
+            await connection.step(file.close())
         raise
-    await session.step(file.close())  # some servers report a failed write only now
+    await connection.step(file.close())  # some servers report a failed write only now
 
 
 async def _read_range(file: asyncssh.SFTPClientFile, start: int, end: int) -> bytes:
@@ -199,20 +199,20 @@ async def _read_range(file: asyncssh.SFTPClientFile, start: int, end: int) -> by
     return b"".join(await asyncio.gather(*pieces))
 
 
-async def _make_folder_for(session: Session, path: str) -> None:
+async def _make_folder_for(connection: Connection, path: str) -> None:
     folder = _raw(posixpath.dirname(path))
-    if folder and not await session.step(session.sftp.isdir(folder)):
-        await session.step(session.sftp.makedirs(folder, exist_ok=True))
+    if folder and not await connection.step(connection.sftp.isdir(folder)):
+        await connection.step(connection.sftp.makedirs(folder, exist_ok=True))
 
 
-async def _rename_new(session: Session, source: str, target: str) -> None:
+async def _rename_new(connection: Connection, source: str, target: str) -> None:
     # The protocol forbids a plain rename to overwrite, but some servers do it anyway: look first.
-    if not await _attributes(session, target):
+    if not await _attributes(connection, target):
         try:
-            return await session.step(session.sftp.rename(_raw(source), _raw(target)))
+            return await connection.step(connection.sftp.rename(_raw(source), _raw(target)))
         except asyncssh.SFTPError:  # most servers give one code for every cause
-            if await _attributes(session, source) and not await _attributes(session, target):
+            if await _attributes(connection, source) and not await _attributes(connection, target):
                 raise
-    if not await _attributes(session, source):
+    if not await _attributes(connection, source):
         raise FileNotFoundError(errno.ENOENT, "The file is gone", source)
     raise FileExistsError(errno.EEXIST, "The name is taken", target)

@@ -1,5 +1,6 @@
 """Jinja2 templates, with escaping forced on and nothing undefined."""
 
+import traceback
 from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
@@ -7,14 +8,56 @@ from typing import Any
 
 import jinja2
 import jinja2.meta
+from jinja2 import nodes
+from jinja2.compiler import CodeGenerator, Frame
 from markupsafe import Markup
 
-from streamapp.errors import UsageError
+from streamapp.errors import StreamappError, UsageError
 from streamapp.pipeline.ledger import Ledger, place_of
 from streamapp.pipeline.values import as_text
 from streamapp.render.streams import Stream, groups
-from streamapp.render.text import printed
+from streamapp.render.text import escaped
 from streamapp.xml.chunk import record_xml
+
+# Jinja turns their input into text in Python's way, which gives None, True and 1E+3.
+_TEXT_FILTERS = {"capitalize", "center", "e", "escape", "forceescape", "lower", "replace", "safe", "string"}
+_TEXT_FILTERS |= {"indent", "striptags", "title", "trim", "truncate", "upper", "urlencode", "wordwrap"}
+_MISTAKES = (jinja2.TemplateError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+
+
+class _XmlCode(CodeGenerator):
+    """Compiles a template so that values are spelt as in XML, at one call each."""
+
+    def visit_Template(self, node: nodes.Template, frame: Frame | None = None) -> None:
+        for applied in list(node.find_all(nodes.Filter)):
+            if applied.node and applied.name in _TEXT_FILTERS:
+                applied.node = _spelt(applied.node)
+        for joined in list(node.find_all(nodes.Concat)):
+            joined.nodes = list(map(_spelt, joined.nodes))
+        node.set_environment(self.environment)
+        self.writeline(f"from {escaped.__module__} import escaped")
+        super().visit_Template(node, frame)
+
+    def visit_Output(self, node: nodes.Output, frame: Frame) -> None:
+        if frame.require_output_check:  # outside the blocks of a template that extends another
+            super().visit_Output(node, frame)
+            return
+        self.start_write(frame, node)
+        self.write("''.join((")
+        for child in node.nodes:
+            self.newline(child)
+            if isinstance(child, nodes.TemplateData):
+                self.write(f"{child.data!r},")
+            else:
+                self.write("escaped(")
+                self.visit(child, frame)
+                self.write("),")
+        self.write("))")
+        self.end_write(frame)
+
+
+def _spelt(value: nodes.Expr) -> nodes.Expr:
+    return nodes.Filter(value, "_text", [], [], None, None, lineno=value.lineno)
 
 
 class JinjaTemplate:
@@ -23,12 +66,13 @@ class JinjaTemplate:
             loader=jinja2.FileSystemLoader(path.parent, encoding="utf-8-sig"),
             autoescape=True,
             undefined=jinja2.StrictUndefined,
-            finalize=printed,
+            finalize=lambda value: Markup(escaped(value)),
             trim_blocks=True,
             lstrip_blocks=True,
             keep_trailing_newline=True,
             auto_reload=False,
         )
+        environment.code_generator_class = _XmlCode
         environment.filters.update(_FILTERS)
         self.files = [path]
         try:
@@ -43,23 +87,30 @@ class JinjaTemplate:
         except jinja2.TemplateSyntaxError as error:
             raise UsageError(f"{error.filename}, line {error.lineno}: {error.message}") from None
         except jinja2.TemplateNotFound as error:
-            raise UsageError(f"{path} includes {error.name}, which does not exist.") from None
+            hint = "A template includes files from its own folder and below."
+            raise UsageError(f"{path} includes {error.name}, which is not found.", hint=hint) from None
         except UnicodeDecodeError:
             raise UsageError(f"{file} is not UTF-8.", hint="Save templates as UTF-8.") from None
         self._template = environment.get_template(path.name)
 
     def render(self, ledger: Ledger, variables: Mapping[str, Any]) -> Iterator[str]:
-        return self._template.generate(
-            variables,
-            _ledger=ledger,
-            run=ledger.run,
-            file=ledger.run.file,
-            records=Stream(ledger, "all"),
-            accepted=Stream(ledger, "accepted"),
-            rejected=Stream(ledger, "rejected"),
-            flagged=Stream(ledger, "flagged"),
-            groups=partial(groups, ledger),
-        )
+        try:
+            yield from self._template.generate(
+                variables,
+                _ledger=ledger,
+                run=ledger.run,
+                file=ledger.run.file,
+                records=Stream(ledger, "all"),
+                accepted=Stream(ledger, "accepted"),
+                rejected=Stream(ledger, "rejected"),
+                flagged=Stream(ledger, "flagged"),
+                groups=partial(groups, ledger),
+            )
+        except _MISTAKES as error:
+            own = {file.resolve() for file in self.files}
+            frames = [f for f in traceback.extract_tb(error.__traceback__) if Path(f.filename).resolve() in own]
+            where = f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else self.files[0]
+            raise StreamappError(f"{where}: {error}.", hint="Mend the template.") from error
 
 
 @jinja2.pass_context
@@ -82,4 +133,5 @@ _FILTERS: dict[str, Any] = {
     "kind": lambda item: type(item).__name__,
     "keys": _keys,
     "xml": _xml,
+    "_text": lambda value: value if isinstance(value, Markup) else as_text(value),
 }

@@ -1,18 +1,19 @@
-"""A result with no template: each accepted record's fields as elements."""
+"""A result with no template: each accepted record's fields as elements, inside its groups."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
+from itertools import groupby, islice, repeat
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from markupsafe import escape
-
-from streamapp.pipeline.ledger import Ledger
+from streamapp.pipeline.ledger import Ledger, place_of
 from streamapp.pipeline.model import Group, Part
-from streamapp.render.text import escaped, printed
+from streamapp.render.text import escaped
 
 DECLARATION = '<?xml version="1.0" encoding="UTF-8"?>\n'
+_AT_ONCE = 100  # records that are written column by column
 
 
 class PlainResult:
@@ -23,40 +24,65 @@ class PlainResult:
     def render(self, ledger: Ledger, variables: Mapping[str, Any]) -> Iterator[str]:
         yield DECLARATION
         if "record" in variables:
-            yield _record(variables["record"], {})
+            yield from _nested(ledger, iter([variables["record"]]), "")
             return
         run, accepted = ledger.run, ledger.counts().accepted
         about = {"file": run.file.name, "id": run.file.id, "run": run.id, "accepted": accepted.count}
         about |= {"provisional": True} if variables["provisional"] else {}
-        attributes = "".join(f' {name}="{escape(printed(value))}"' for name, value in about.items())
+        attributes = "".join(f' {name}="{escaped(value)}"' for name, value in about.items())
         yield f"<{self._root}{attributes}>\n"
         yield from (f'  <sum name="{name}">{escaped(value)}</sum>\n' for name, value in accepted.sums.items())
-        last_groups: dict[str, tuple[Group, str]] = {}
-        for record in ledger.records("accepted"):
-            yield "  " + _record(record, last_groups)
-        yield f"</{self._root}>\n"
+        yield from _nested(ledger, ledger.records("accepted"), "  ")
+        yield f"</{self._root.split()[0]}>\n"
 
 
-def _record(record: Any, last_groups: dict[str, tuple[Group, str]]) -> str:
-    kind = type(record).__name__
-    return f'<{kind} position="{record.__place__[0]}">{_fields(record, last_groups)}</{kind}>\n'
+def _nested(ledger: Ledger, records: Iterator[Any], margin: str) -> Iterator[str]:
+    opened: list[tuple[int, str]] = []  # each open group's number and end tag
+    for (number, cls), alike in groupby(records, key=lambda record: (record.__place__[2], type(record))):
+        around = _groups_around(ledger, number)
+        while opened and opened[-1][0] not in around:
+            yield opened.pop()[1]
+        for number, group in list(around.items())[len(opened) :]:
+            indent, kind = margin + "  " * len(opened), type(group).__name__
+            yield f"{indent}<{kind}>{_fields(group)}\n"
+            opened.append((number, f"{indent}</{kind}>\n"))
+        while few := list(islice(alike, _AT_ONCE)):
+            yield _records(cls, few, margin + "  " * len(opened))
+    yield from (end for _, end in reversed(opened))
 
 
-def _fields(item: Any, last_groups: dict[str, tuple[Group, str]]) -> str:
-    elements = []
-    for name in _names(type(item)):
-        field = getattr(item, name)
-        for value in field if type(field) is list else () if field is None else (field,):
-            if not isinstance(value, Part):
-                content = escaped(value)
-            elif not isinstance(value, Group):
-                content = _fields(value, last_groups)
-            else:
-                if name not in last_groups or last_groups[name][0] is not value:
-                    last_groups[name] = (value, _fields(value, {}))
-                content = last_groups[name][1]
-            elements.append(f"<{name}>{content}</{name}>")
-    return "".join(elements)
+def _groups_around(ledger: Ledger, number: int) -> dict[int, Group]:
+    """By number, the outermost first."""
+    if not number:
+        return {}
+    group = ledger.group(number)
+    return _groups_around(ledger, place_of(group).parent) | {number: group}
+
+
+def _records(cls: type, records: Sequence[Any], indent: str) -> str:
+    kind = cls.__name__
+    columns = [[f'{indent}<{kind} position="{record.__place__[0]}">' for record in records]]
+    for name in _names(cls):
+        values = list(map(attrgetter(name), records))
+        if isinstance(values[0], Group):
+            continue
+        if isinstance(values[0], Part | list) or type(None) in map(type, values):
+            columns.append([_element(name, value) for value in values])
+        else:
+            columns.append([f"<{name}>{text}</{name}>" for text in map(escaped, values)])
+    return "".join(map("".join, zip(*columns, repeat(f"</{kind}>\n"), strict=False)))
+
+
+def _fields(item: object) -> str:
+    return "".join([_element(name, getattr(item, name)) for name in _names(type(item))])
+
+
+def _element(name: str, value: object) -> str:
+    if value is None or isinstance(value, Group):
+        return ""
+    if isinstance(value, list):
+        return "".join([_element(name, one) for one in value])
+    return f"<{name}>{_fields(value) if isinstance(value, Part) else escaped(value)}</{name}>"
 
 
 @cache

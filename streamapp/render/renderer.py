@@ -1,16 +1,19 @@
 """One output of a pipeline, ready to render: picks the kind of template, and checks what comes out."""
 
+import codecs
+import re
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from lxml import etree
 
-from streamapp.errors import StreamappError
+from streamapp.errors import StreamappError, UsageError
 from streamapp.pipeline.judge import Outcome
 from streamapp.pipeline.ledger import Ledger
 from streamapp.pipeline.outputs import Output, Receipt
+from streamapp.render.checking import checking_parser
 from streamapp.render.jinja import JinjaTemplate
 from streamapp.render.plain import PlainResult
 from streamapp.render.xslt import Stylesheet
@@ -18,6 +21,7 @@ from streamapp.xml.parser import BadFileError, GrowingTree
 from streamapp.xml.schemas import Schemas
 
 _BLOCK_CHARACTERS = 2**18
+_ENCODING = re.compile(r"""<\?xml\s[^>]*?encoding\s*=\s*["']([^"']+)""")
 
 
 class Document(NamedTuple):
@@ -55,65 +59,75 @@ class Renderer:
 
     def _checked(self, texts: Iterable[str]) -> Iterator[bytes]:
         """Passes the document on, and raises before its end unless it is well-formed and valid."""
-        blocks = _blocks(iter(texts))
-        first = next(blocks, b"").lstrip()
+        blocks = self._encoded(_joined(texts))
+        first = next(blocks)
         try:
-            schema = self._schema_for(first)
-            parser = etree.XMLParser(target=_NoTree(), schema=schema, huge_tree=True, resolve_entities=False)
+            # A parser with a schema overlooks undeclared prefixes, so one without goes first.
+            parsers = [checking_parser(), *([checking_parser(self._schema_for(first))] if self._schemas else [])]
             for block in chain([first], blocks):
-                for start in range(0, len(block), 2**15):
-                    parser.feed(block[start : start + 2**15])
-                self._raise_first(parser)
+                for parser in parsers:
+                    for start in range(0, len(block), 2**15):
+                        parser.feed(block[start : start + 2**15])
+                    self._raise_first(parser)
                 yield block
-            parser.close()
-            self._raise_first(parser)
+            for parser in parsers:
+                parser.close()
+                self._raise_first(parser)
         except (etree.XMLSyntaxError, BadFileError) as error:
+            cause = error.msg if isinstance(error, etree.XMLSyntaxError) else error
             raise StreamappError(
-                f"The output {self.name} is not usable XML: {error}", hint="Mend its template."
+                f"The output {self.name} is not well-formed XML: {cause}.", hint="Mend its template."
             ) from None
 
-    def _schema_for(self, start: bytes) -> etree.XMLSchema | None:
-        if not self._schemas:
-            return None
+    def _encoded(self, blocks: Iterator[str]) -> Iterator[bytes]:
+        """In the encoding that the document declares."""
+        first = next(blocks).lstrip()
+        declared = _ENCODING.match(first)
+        try:
+            encoder = codecs.getincrementalencoder(declared[1] if declared else "utf-8")("xmlcharrefreplace")
+        except LookupError as error:
+            raise StreamappError(f"The output {self.name} declares an {error}.") from None
+        return map(encoder.encode, chain([first], blocks))
+
+    def _schema_for(self, start: bytes) -> etree.XMLSchema:
+        assert self._schemas
         tree = GrowingTree(huge_text=True)
-        tree.feed(start)
-        tag = "" if tree.root is None else str(tree.root.tag)
+        for offset in range(0, len(start), 512):
+            if tree.root is None:
+                tree.feed(start[offset : offset + 512])
+        tag = "nothing" if tree.root is None else str(tree.root.tag)
         if (schema := self._schemas.for_root(tag)) is None:
             raise StreamappError(
-                f"No schema in {self._schemas.path} declares {tag}, the root of {self.name}."
+                f"No schema in {self._schemas.path} declares {tag}, the root of the output {self.name}."
             )
         return schema
 
     def _raise_first(self, parser: "etree.XMLParser[Any]") -> None:
         for entry in parser.feed_error_log.filter_from_errors():
             raise StreamappError(
-                f"The output {self.name} is not valid: {entry.message}", hint="Mend its template."
+                f"The output {self.name} is not valid: {entry.message.rstrip('.')}.", hint="Mend its template."
             )
-
-
-class _NoTree:
-    """A parser target without callbacks: libxml2 checks the document and builds nothing."""
-
-    def close(self) -> None:
-        return None
 
 
 def _template_for(output: Output) -> JinjaTemplate | Stylesheet | PlainResult:
     if output.template is None:
         plain_receipt = Path(__file__).with_name("receipt.xml.j2")
         return JinjaTemplate(plain_receipt) if isinstance(output, Receipt) else PlainResult(output.root)
-    if output.template.suffix.lower() in (".xsl", ".xslt"):
-        return Stylesheet(output.template, output.root)
-    return JinjaTemplate(output.template)
+    if output.template.suffix.lower() not in (".xsl", ".xslt"):
+        return JinjaTemplate(output.template)
+    if isinstance(output, Receipt):
+        hint = "An XSLT sees accepted records only: use a Jinja2 template."
+        raise UsageError(f"{output.template} cannot write a receipt.", hint=hint)
+    return Stylesheet(output.template, output.root)
 
 
-def _blocks(texts: Iterator[str]) -> Iterator[bytes]:
+def _joined(texts: Iterable[str]) -> Iterator[str]:
     block: list[str] = []
     size = 0
-    while few := list(islice(texts, 128)):
-        block.append("".join(few))
-        size += len(block[-1])
+    for text in texts:
+        block.append(text)
+        size += len(text)
         if size >= _BLOCK_CHARACTERS:
-            yield "".join(block).encode()
+            yield "".join(block)
             block, size = [], 0
-    yield "".join(block).encode()
+    yield "".join(block)

@@ -6,7 +6,7 @@ from typing import Any
 
 from lxml import etree
 
-from streamapp.errors import UsageError
+from streamapp.errors import StreamappError, UsageError
 from streamapp.pipeline.ledger import Ledger, place_of
 from streamapp.pipeline.values import as_text
 from streamapp.render.plain import DECLARATION
@@ -31,6 +31,7 @@ class Stylesheet:
                 raise UsageError(
                     f"{path} is XSLT {sheet.get('version')}.", hint="Outputs take XSLT 1.0 with EXSLT."
                 )
+            self.files += [path.parent / href for href in sheet.xpath("*/@href") if (path.parent / href).is_file()]
             self._parameters = [param.get("name", "") for param in sheet.iterchildren(f"{_XSL}param")]
             # The results are joined under our own declaration, whatever the stylesheet asks for.
             for output in sheet.findall(f"{_XSL}output"):
@@ -58,4 +59,7 @@ class Stylesheet:
             for name in self._parameters
             if name in known
         }
-        return str(self._transform(parse(record_xml(ledger.element(position)).encode()), **values))
+        try:
+            return str(self._transform(parse(record_xml(ledger.element(position)).encode()), **values))
+        except etree.XSLTApplyError as error:
+            raise StreamappError(f"{self.files[0]} fails on record {position}: {error}") from None

@@ -1,6 +1,7 @@
 """Keeps the part of an open group's content that its fields may read, and lets the rest go."""
 
 from collections.abc import Iterable
+from copy import copy
 from dataclasses import dataclass
 
 from lxml import etree
@@ -57,13 +58,11 @@ class Copy:
     element: Element
     whole: bool
 
-    def keep(self, finished: Element) -> bool:
-        """Moves a finished child out of the parser's tree into this copy, if it is needed."""
-        if not (self.whole or self.group.needs.include(finished)):
-            return False
-        self.group.grow(finished)
-        self.element.append(finished)
-        return True
+    def keep(self, finished: Element) -> None:
+        """Adds a finished child, if it is needed."""
+        if self.whole or self.group.needs.include(finished):
+            self.group.grow(finished)
+            self.element.append(copy(finished))  # moving it would take quadratic time
 
     def enter(self, child: Element) -> "Copy | None":
         needs, name = self.group.needs, local_name(child.tag)

@@ -4,7 +4,7 @@ import threading
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lxml import etree
 
@@ -15,7 +15,7 @@ _XSL = "http://www.w3.org/1999/XSL/Transform"
 _OURS = "urn:streamapp:extract"
 _RARE = "\x7f"
 _STAND_IN = uuid.uuid4().hex  # for documents that do hold the rare character
-_AT_ONCE = 400  # lxml builds a node set in quadratic time
+_AT_ONCE = 128  # lxml builds a node set in quadratic time
 _given = threading.local()
 
 
@@ -69,12 +69,12 @@ class Extractor:
             if len(self._transforms) > 64:  # partners choose the namespaces
                 self._transforms.clear()
             transform = self._transforms[key] = _compile(self._columns, *key)
-        texts = []
-        for start in range(0, len(elements), _AT_ONCE):
-            _given.elements = list(elements[start : start + _AT_ONCE])
-            texts.append(transform(document.root).getroot().text or "")
-        _given.elements = []
-        return _take_apart("".join(texts), self._columns, document.separator, 0)
+        _given.elements = list(elements)
+        try:
+            text = transform(document.root).getroot().text or ""
+        finally:
+            del _given.elements
+        return _take_apart(text, self._columns, document.separator, 0)
 
 
 def _marks(separator: str, depth: int) -> tuple[str, str]:
@@ -124,8 +124,17 @@ def _compile(columns: Sequence[Column], namespace: str | None, separator: str) -
             add(parent, "text", field_mark)
 
     result = etree.SubElement(add(sheet, "template", match="/"), "texts")
-    add_columns(add(result, "for-each", select="ours:elements()"), columns, 0)
-    extensions = {(_OURS, "elements"): lambda _: _given.elements}
+    slices = add(result, "for-each", select="ours:starts()")
+    add_columns(add(slices, "for-each", select="ours:slice(position())"), columns, 0)
+    extensions: Any = {(_OURS, "starts"): _starts, (_OURS, "slice"): _slice}
     return etree.XSLT(
         sheet, extensions=extensions, regexp=False, access_control=etree.XSLTAccessControl.DENY_ALL
     )
+
+
+def _starts(_: object) -> Any:
+    return _given.elements[::_AT_ONCE]
+
+
+def _slice(_: object, number: float) -> Any:
+    return _given.elements[int(number - 1) * _AT_ONCE : int(number) * _AT_ONCE]

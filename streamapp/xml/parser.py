@@ -1,10 +1,13 @@
 """libxml2, set up so that a file can reach nothing but itself and the DTD folder."""
 
-from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from lxml import etree
+
+from streamapp.xml.resolvers import pin_loader
+
+pin_loader()
 
 Element = etree._Element
 
@@ -57,15 +60,6 @@ def input_options(*, huge_text: bool) -> dict[str, Any]:
         "collect_ids": False,
         "huge_tree": huge_text,
     }
-
-
-def without_padding(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    """Drops blank lines before the XML declaration, which many exports have and XML forbids."""
-    pieces = iter(pieces)
-    first = next(pieces, b"")
-    bare = first.removeprefix(b"\xef\xbb\xbf").lstrip()
-    yield bare if bare.startswith(b"<?xml") else first
-    yield from pieces
 
 
 class GrowingTree(DtdFolder):
@@ -129,7 +123,7 @@ class GrowingTree(DtdFolder):
 def _explain(entry: Any, *, at_end: bool) -> BadFileError:
     detail = entry.message.strip().partition("\n")[0].partition(", try XML_PARSE")[0]
     cause = f"{detail.partition(', use XML_PARSE')[0].rstrip('.')} (line {entry.line})."
-    if entry.type_name in _LIMIT_ERRORS:
+    if entry.type_name in _LIMIT_ERRORS or "too big" in detail:
         return BadFileError("limit", f"The file is over a limit: {cause} {_LIMITS}")
     if "UNDECLARED_ENTITY" in entry.type_name:
         cause += " If a DTD defines it, the pipeline needs that DTD in its dtd= folder."

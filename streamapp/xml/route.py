@@ -7,8 +7,10 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from streamapp.xml.parser import local_name, namespace_of
+from streamapp.xml.xpath import NAME
 
-_STEP = r"(//?)(\*|[^\W\d][\w.\-]*)"
+_REMEMBERED_TAGS = 1000  # some files number their tags
+_STEP = rf"(//?)(\*|{NAME})"
 
 
 class Step(NamedTuple):
@@ -62,6 +64,8 @@ class Route:
 
     def __getitem__(self, tag: str) -> "Route":
         if tag not in self.children:
+            if len(self.children) >= _REMEMBERED_TAGS:
+                self.children.clear()
             self.children[tag] = self._follow(tag)
         return self.children[tag]
 

@@ -20,9 +20,8 @@ class Schemas:
         for file in self.files:
             schema = self._parse(file).getroot()
             for element in schema.iterchildren("{*}element"):
-                self._by_root.setdefault(
-                    etree.QName(schema.get("targetNamespace"), element.get("name")).text, file
-                )
+                namespace, name = schema.get("targetNamespace"), element.get("name")
+                self._by_root.setdefault(f"{{{namespace}}}{name}" if namespace else str(name), file)
 
     def for_root(self, tag: str) -> etree.XMLSchema | None:
         """The schema that declares the element `{namespace}name`."""

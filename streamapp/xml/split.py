@@ -2,20 +2,25 @@
 
 libxml2 builds the tree and serialises each chunk; Python looks only at the records' ancestors and their
 children. The last child of an open element may be unfinished, so it always waits for the next round.
+
+No Python object may refer into a subtree when that is deleted: lxml would then mend its namespaces
+instead of freeing it, which takes quadratic time.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from lxml import etree
 
-from streamapp.xml.chunk import HOLDER, Chunk, Context, Span
+from streamapp.xml.chunk import HOLDER, Chunk, Context, Span, record_elements
 from streamapp.xml.context import Copy, Needs, OpenGroup
-from streamapp.xml.parser import MAX_DEPTH, BadFileError, Element, GrowingTree, local_name, without_padding
+from streamapp.xml.parser import MAX_DEPTH, BadFileError, Element, GrowingTree, local_name, parse
+from streamapp.xml.padding import without_padding
 from streamapp.xml.route import Route
 
-CHUNK_BYTES = 2**20
+CHUNK_BYTES = 2**19
 _CUT = "cut"  # the parser drops the file's own comments, so this one is unmistakable
 
 
@@ -57,6 +62,7 @@ class Splitter:
         self._top = _Holder(None, layout.route(), 0, None, None)
         self._chunks = self._groups = self._open_record_bytes = 0
         self._unfinished: Element | None = None
+        self._first_group: OpenGroup | None = None
         self._start_chunk()
 
     @property
@@ -68,13 +74,7 @@ class Splitter:
         """Raises `BadFileError`, possibly after some chunks; `remains()` then replaces them all."""
         for portion in _portions(without_padding(pieces), self._chunk_bytes):
             self._tree.feed(portion)
-            waiting = self._unfinished
-            self._look(finished=False)
-            same_record = waiting is not None and waiting is self._unfinished
-            self._open_record_bytes = self._open_record_bytes + len(portion) if same_record else 0
-            if self._open_record_bytes > self._layout.max_record_mb * 2**20:
-                limit = f"{self._layout.max_record_mb} MB (max_record_mb)"
-                raise BadFileError("limit", f"Record {self.records + 1} is over the limit of {limit}.")
+            self._look_at_portion(len(portion))
             if self._spans or self._closed:
                 yield self._cut()
         self._tree.close()
@@ -83,14 +83,24 @@ class Splitter:
             yield self._cut()
 
     def remains(self) -> Chunk:
-        """What a receipt can still quote from an unreadable file: the outermost open group's header."""
-        try:
+        """What a receipt can still quote from an unreadable file: the first group's header."""
+        with suppress(BadFileError):
             self._look(finished=False)
-        except BadFileError:
-            return Chunk(1, 1, b"", [], [], [])
-        group = next((holder.group for holder in self._open_holders() if holder.group), None)
+        group = self._first_group
         header = group and (group.header or group.so_far(0))
         return Chunk(1, 1, b"", [], [], [Context(1, header.kind, 0, 1, 0, header.xml)] if header else [])
+
+    def _look_at_portion(self, size: int) -> None:
+        waiting = self._unfinished
+        self._look(finished=False)
+        same_record = waiting is not None and waiting is self._unfinished
+        self._open_record_bytes = self._open_record_bytes + size if same_record else 0
+        self._check_size(self.records + 1, self._open_record_bytes)
+
+    def _check_size(self, position: int, size: int) -> None:
+        if size > self._layout.max_record_mb * 2**20:
+            limit = f"{self._layout.max_record_mb} MB (max_record_mb)"
+            raise BadFileError("limit", f"Record {position} is over the limit of {limit}.")
 
     def _look(self, *, finished: bool) -> None:
         self._unfinished = None
@@ -107,6 +117,10 @@ class Splitter:
                 span = None
             elif child is last:
                 self._unfinished = child
+            elif HOLDER in child.keys():  # noqa: SIM118
+                raise BadFileError(
+                    "bad-xml", f"Record {self.records + 1} has the reserved attribute {HOLDER}."
+                )
             else:
                 if span is None or span.kind is not route.record:
                     span = self._span(route.record, holder.group)
@@ -122,8 +136,9 @@ class Splitter:
                 return
             may_hold = route.sought and next(child.iterdescendants(*route.sought), None) is not None
             if finished and not may_hold and not route.group:
-                if not (holder.copy and holder.copy.keep(child)):
-                    _drop(child)
+                if holder.copy:
+                    holder.copy.keep(child)
+                _drop(child)
                 return
             inner = self._enter(holder, child, route)
         holder.entered = None if finished else inner
@@ -147,7 +162,7 @@ class Splitter:
             parent = group.context.number if group else 0
             context = Context(self._groups, route.group, parent, self.records + 1, 0, b"")
             group = OpenGroup(context, child, self._layout.needs[route.group], group)
-            copy = group.copy
+            copy, self._first_group = group.copy, self._first_group or group
         elif holder.copy:
             copy = holder.copy.enter(child)
         child.set(HOLDER, "")
@@ -166,6 +181,9 @@ class Splitter:
         self._chunks += 1
         headers = sorted(self._headers.values(), key=lambda header: header.number)
         xml = self._take_records() if self._spans else b""
+        if len(xml) > self._layout.max_record_mb * 2**20:
+            for position, record in enumerate(record_elements(parse(xml)), self._first):
+                self._check_size(position, len(etree.tostring(record, encoding="utf-8", with_tail=False)))
         chunk = Chunk(self._chunks, self._first, xml, self._spans, headers, self._closed)
         self._start_chunk()
         return chunk

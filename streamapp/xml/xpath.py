@@ -6,8 +6,9 @@ from typing import Literal, NamedTuple
 
 from lxml import etree
 
-_NAME = r"[^\W\d][\w.\-]*"
-_TOKEN = re.compile(rf"""'[^']*'|"[^"]*"|\d+\.?\d*|\.\d+|{_NAME}(?::{_NAME})?|::|//|\.\.|[!<>]=|\S""")
+NAME = r"[^\W\d](?:[\w.\-]|[^\x00-\x7f\s])*"  # \w lacks the combining marks of many scripts
+_TOKEN = re.compile(rf"""'[^']*'|"[^"]*"|\d+\.?\d*|\.\d+|{NAME}(?::{NAME})?|::|//|\.\.|[!<>]=|\S""")
+_ABOUT_ITSELF = {"name", "local-name", "namespace-uri", "position", "last", "true", "false"}
 _UPWARD_AXES = {"ancestor", "ancestor-or-self", "following", "preceding"}
 
 
@@ -25,13 +26,14 @@ class FieldPath:
         if prefixed := next((name for name in names if ":" in name and not name.startswith("xml:")), None):
             raise ValueError(f"{text!r} has the prefix in {prefixed!r}. Paths use local names: leave it out")
         try:
-            self.selects_nodes = isinstance(etree.XPath(text)(etree.Element("probe")), list)
+            probed = etree.XPath(text)(etree.Element("probe"))
+            self.selects_nodes, self.is_number = isinstance(probed, list), isinstance(probed, float)
             for token, following in zip(self._tokens, self._tokens[2:], strict=False):
                 if token.role == "function":
                     _check_function(token.text, has_arguments=following.text != ")")
         except etree.XPathError as error:
             raise ValueError(f"{text!r} is not XPath 1.0: {error}") from None
-        if self._leaves_element():
+        if any(depth < 0 for depth in self._depths()):
             raise ValueError(
                 f"{text!r} leaves its element. Start at the element itself, as in 'Id' or './/Id', "
                 "and read what lies around it through a Group"
@@ -60,32 +62,38 @@ class FieldPath:
     def names(self) -> set[str]:
         """The element names that the path mentions; '*' if it may look at any."""
         names = {token.text for token in self._tokens if token.role == "element"}
-        bare = not names and not any(token.role == "attribute" for token in self._tokens)
-        asks_about_itself = self._tokens[0].text in ("name", "local-name", "namespace-uri")
-        if (bare and not asks_about_itself) or _Token("node", "function") in self._tokens:
-            names.add("*")
-        if self.searches and not names:
-            names.add("*")
-        return names
+        if any(token.role == "axis" for token in self._tokens):
+            return names | {"*"}
+        steps = zip(self._tokens, self._following(1), self._following(2), self._depths(), strict=True)
+        for token, after, second, depth in steps:
+            if _reads_all_content(token, after, second) and depth <= (token.text == "*"):
+                return names | {"*"}
+        return {"*"} if self.searches and not names else names - {"*"}
 
     @property
     def value_names(self) -> set[str]:
         """The names whose whole content the path may read."""
-        following = [*self._tokens[1:], _Token("", "other")]
-        pairs = zip(self._tokens, following, strict=True)
-        return {token.text for token, after in pairs if token.role == "element" and after.text != "/"}
+        turns = any(token.text == ".." for token in self._tokens)
+        names = set()
+        for token, after, second in zip(self._tokens, self._following(1), self._following(2), strict=True):
+            named_next = second.text == "@" or (second.role == "element" and second.text != "*")
+            if token.role == "element" and (turns or after.text != "/" or not named_next):
+                names.add(token.text)
+        return names
+
+    def _following(self, distance: int) -> list[_Token]:
+        return (self._tokens + [_Token("", "other")] * distance)[distance:]
 
     @property
     def searches(self) -> bool:
         return any(t.text == "//" or (t.role == "axis" and "descendant" in t.text) for t in self._tokens)
 
-    def _leaves_element(self) -> bool:
+    def _depths(self) -> Iterator[int]:
+        """For each token, how far below its element the path then stands. Below 0 is outside."""
         depth, bases, previous = 0, [0], _Token("(", "other")
         for token in self._tokens:
             if previous.role == "operator" or previous.text in ("(", "[", ","):
-                if token.text in ("/", "//"):
-                    return True
-                depth = bases[-1]
+                depth = -1 if token.text in ("/", "//") else bases[-1]
             if token.text == "[":
                 bases.append(depth)
             elif token.text == "]":
@@ -93,16 +101,24 @@ class FieldPath:
             elif token.text == "..":
                 depth -= 1
             elif token.role == "axis":
-                axis = token.text
-                if axis in _UPWARD_AXES or (axis.endswith("-sibling") and depth == 0):
-                    return True
-                depth += {"parent": -1, "self": 0}.get(axis, not axis.endswith("-sibling"))
+                sideways = token.text.endswith("-sibling")
+                if token.text in _UPWARD_AXES or (sideways and depth == 0):
+                    depth = -1
+                else:
+                    depth += {"parent": -1, "self": 0}.get(token.text, not sideways)
             elif token.role in ("element", "attribute") and previous.text != "::":
                 depth += 1
-            if depth < 0:
-                return True
+            yield depth
             previous = token
-        return False
+
+
+def _reads_all_content(token: _Token, after: _Token, second: _Token) -> bool:
+    """Whether the token looks at the current element's content without naming a child."""
+    if token.role == "function":
+        return second.text == ")" and token.text not in _ABOUT_ITSELF
+    if token.text in (".", ".."):
+        return after.text not in ("/", "//")
+    return token == ("*", "element")
 
 
 def _check_function(name: str, *, has_arguments: bool) -> None:
@@ -119,7 +135,7 @@ def _tokenise(text: str) -> Iterator[_Token]:
     words = _TOKEN.findall(text)
     operand_next, attribute_next = True, False
     for word, following in zip(words, [*words[1:], ""], strict=False):
-        is_name = word == "*" or re.match(_NAME, word)
+        is_name = word == "*" or re.match(NAME, word)
         if word in ("|", "+", "-", "=", "!=", "<", "<=", ">", ">=") or (is_name and not operand_next):
             token = _Token(word, "operator")
         elif not is_name:

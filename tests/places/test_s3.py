@@ -151,7 +151,7 @@ async def test_wrong_credentials_are_named_and_never_shown(site_on, s3, caplog):
     caplog.set_level(logging.DEBUG)
     secret = SECRET_ACCESS_KEY + "?"
     with pytest.raises(UsageError, match="secret_access_key") as refused:
-        await site_on(s3, secret_access_key=secret, session_token=secret).place.list("/")
+        await site_on(s3, secret_access_key=secret, security_token=secret).place.list("/")
     assert secret not in caplog.text + "".join(traceback.format_exception(refused.value))
 
 

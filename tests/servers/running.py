@@ -59,7 +59,7 @@ def in_thread(server: AbstractAsyncContextManager[T]) -> Iterator[T]:
 def process(command: list[str], folder: Path, ready: Callable[[], bool]) -> Iterator[None]:
     """Runs `command` with `folder` as its home, from when it is `ready` to the end of the block."""
     log = folder / "log"
-    environment = {"PATH": "/usr/bin:/bin", "HOME": str(folder)}
+    environment = {"PATH": "/usr/bin:/bin", "HOME": str(folder), "AWS_EC2_METADATA_DISABLED": "true"}
     with log.open("wb") as output:
         server = subprocess.Popen(
             command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output

@@ -19,6 +19,7 @@ from tests.servers.running import HOST, free_ports, listens, process
 
 ACCESS_KEY_ID = "test-key-id"
 SECRET_ACCESS_KEY = "a-test-secret-key"
+CREDENTIALS = {"access_key_id": ACCESS_KEY_ID, "secret_access_key": SECRET_ACCESS_KEY}
 SERVICES = ("master", "volume", "filer", "s3")
 
 
@@ -34,11 +35,7 @@ class S3Server:
 
     @property
     def options(self) -> dict[str, str]:
-        return {
-            "endpoint": f"http://{HOST}:{self.port}",
-            "access_key_id": ACCESS_KEY_ID,
-            "secret_access_key": SECRET_ACCESS_KEY,
-        }
+        return {"endpoint": f"http://{HOST}:{self.port}"} | CREDENTIALS
 
     def via(self, port: int) -> Self:
         """The same server, reached through a link."""
@@ -66,7 +63,10 @@ def s3_server(bucket: str = "core") -> Iterator[S3Server]:
     weed = shutil.which("weed") or conda_bin("seaweedfs") / "weed"
     names = [f"{service}.{port}" for service in SERVICES for port in ("port", "port.grpc")]
     ports = dict(zip(names, free_ports(len(names)), strict=True))
-    with tempfile.TemporaryDirectory(prefix="s3-") as name, closing(_client(ports["s3.port"])) as client:
+    with (
+        tempfile.TemporaryDirectory(prefix="s3-") as name,
+        closing(blocking_client("s3", ports["s3.port"])) as client,
+    ):
         folder = Path(name)
         credentials = [{"accessKey": ACCESS_KEY_ID, "secretKey": SECRET_ACCESS_KEY}]
         identity = {"name": "test", "credentials": credentials, "actions": ["Admin", "Read", "Write", "List"]}
@@ -97,9 +97,9 @@ def s3_server(bucket: str = "core") -> Iterator[S3Server]:
                 Path(f"/tmp/seaweedfs-{service}-grpc-{port}.sock").unlink(missing_ok=True)
 
 
-def _client(port: int) -> Any:
+def blocking_client(service: str, port: int) -> Any:
     return botocore.session.get_session().create_client(
-        "s3",
+        service,
         endpoint_url=f"http://{HOST}:{port}",
         region_name="us-east-1",
         aws_access_key_id=ACCESS_KEY_ID,

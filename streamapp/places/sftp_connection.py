@@ -14,22 +14,20 @@ T = TypeVar("T")
 LINK_LOST = (asyncssh.SFTPConnectionLost, asyncssh.SFTPNoConnection, asyncssh.DisconnectError, OSError)
 
 
-class Session:
-    def __init__(
-        self, login: Login, connection: asyncssh.SSHClientConnection, sftp: asyncssh.SFTPClient
-    ) -> None:
+class Connection:
+    def __init__(self, login: Login, ssh: asyncssh.SSHClientConnection, sftp: asyncssh.SFTPClient) -> None:
         self.sftp = sftp
         self._login = login
-        self._connection = connection
+        self._ssh = ssh
         self._end_reason = ""
 
     @classmethod
     async def open(cls, login: Login) -> Self:
-        connection = await login.connect()
+        ssh = await login.connect()
         try:
-            return cls(login, connection, await connection.start_sftp_client())
+            return cls(login, ssh, await ssh.start_sftp_client())
         except BaseException as error:
-            connection.abort()
+            ssh.abort()
             if isinstance(error, asyncssh.ChannelOpenError) and error.code != asyncssh.OPEN_CONNECT_FAILED:
                 raise UsageError(
                     f"{login.name} took the login but offers no SFTP.", hint="Ask its owner to enable it."
@@ -40,10 +38,10 @@ class Session:
 
     @property
     def alive(self) -> bool:
-        return not self._end_reason and not self._connection.is_closed()
+        return not self._end_reason and not self._ssh.is_closed()
 
     async def step(self, request: Awaitable[T]) -> T:
-        """Awaits a request of this session. Raises `OutageError`, or the server's own `SFTPError`."""
+        """Awaits a request of this connection. Raises `OutageError`, or the server's own `SFTPError`."""
         # Ending the connection fails all that waits on it. Cancelling the request would not do:
         # asyncssh tidies up with further requests, which a silent server does not answer either.
         seconds = self._login.options.timeout
@@ -57,9 +55,9 @@ class Session:
             deadline.cancel()
 
     async def close(self) -> None:
-        self._connection.close()
-        await self.step(self._connection.wait_closed())
+        self._ssh.close()
+        await self.step(self._ssh.wait_closed())
 
     def _end(self, reason: str) -> None:
         self._end_reason = self._end_reason or reason
-        self._connection.abort()
+        self._ssh.abort()

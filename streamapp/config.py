@@ -1,0 +1,144 @@
+"""streamapp.toml, with the environment laid over it."""
+
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from streamapp.errors import UsageError
+
+FILE_NAME = "streamapp.toml"
+_PREFIX = "STREAMAPP_"
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400, "y": 366 * 86_400}
+
+Positive = Annotated[int, msgspec.Meta(ge=1)]
+
+
+class Duration(float):
+    """Seconds, written as a number or as in "250ms", "30s", "5m", "12h", "90d" and "10y"."""
+
+    @classmethod
+    def parse(cls, value: object) -> "Duration":
+        found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) *(ms|[smhdwy])?", str(value))
+        if not found:
+            raise ValueError(f"{value!r} is no duration such as 30s, 12h or 90d")
+        return cls(float(found[1]) * _UNITS[found[2] or "s"])
+
+
+class _Section(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(...)"  # it may hold secrets
+
+
+class Keep(_Section):
+    xml: Duration | None = None
+    records: Duration | None = None
+
+
+class PipelineConfig(_Section):
+    use: str
+    settings: dict[str, Any] = {}
+    source: str | list[str] = []
+    archive: str | None = None
+    interval: Duration | None = None
+    settle: Duration | None = None
+    marker: str | None = None
+    wake: str | None = None
+    outputs: dict[str, str | list[str]] = {}
+    notify: str | list[str] = []
+    max_dead_records: Annotated[int, msgspec.Meta(ge=0)] = 0
+    max_unpacked_mb: Positive = 20_000
+    keep: Keep = msgspec.field(default_factory=Keep)
+
+
+class Jobs(_Section):
+    attempts: Positive = 5
+    backoff: Duration = Duration(1)
+    lease: Duration = Duration(10)
+    deadline: Duration = Duration(60)
+    file_deadline: Duration = Duration(2 * 3600)
+    tick: Duration = Duration(1)
+    chunk_bytes: Positive | None = None
+
+    def __post_init__(self) -> None:
+        if self.lease < 1 or not (self.tick and self.deadline and self.file_deadline):
+            raise ValueError("lease must be at least 1s, and tick and the deadlines above zero")
+
+
+class KafkaLogin(_Section):
+    tls: bool = False
+    ca_file: Path | None = None
+    cert_file: Path | None = None
+    key_file: Path | None = None
+    user: str | None = None
+    password: str | None = None
+    mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "SCRAM-SHA-512"
+
+
+class Kafka(KafkaLogin):
+    prefix: Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9_-]{1,64}$")] = "streamapp"
+    partitions: Positive = 12
+    retention: Duration = Duration(7 * 86_400)
+
+
+class Config(_Section):
+    """`folder` is where relative paths start: that of streamapp.toml."""
+
+    folder: Path
+    home: Path = Path(".streamapp")
+    database_url: str | None = None
+    broker_url: str | None = None
+    log_format: Literal["text", "json"] | None = None
+    kafka: Kafka = msgspec.field(default_factory=Kafka)
+    jobs: Jobs = msgspec.field(default_factory=Jobs)
+    connections: dict[str, dict[str, Any]] = {}
+    pipelines: dict[str, PipelineConfig] = {}
+
+
+def listed(value: str | list[str]) -> list[str]:
+    return [value] if isinstance(value, str) else value
+
+
+def read_config(path: Path | None = None, environment: Mapping[str, str] = os.environ) -> Config:
+    """Without a path, streamapp.toml is read from the current folder if it is there."""
+    file = (path or Path(FILE_NAME)).absolute()
+    try:
+        values = tomllib.loads(file.read_text("utf-8-sig")) if path or file.exists() else {}
+    except (OSError, ValueError) as error:
+        raise UsageError(f"{file} cannot be read: {error}.") from None
+    for name, value in environment.items():
+        keys = name.removeprefix(_PREFIX).lower().split("__")
+        # Kubernetes sets variables such as STREAMAPP_PORT for a service of that name.
+        if name.startswith(_PREFIX) and keys[0] in Config.__struct_fields__ and value:
+            _override(values, keys, value, name)
+    config = convert(values | {"folder": file.parent}, Config, file.parent, "The configuration")
+    config.home = config.folder / config.home
+    for name, connection in config.connections.items():
+        if not isinstance(connection.get("url"), str):
+            raise UsageError(f"The connection {name} has no url.")
+    return config
+
+
+def convert(values: Mapping[str, Any], section: type[Any], folder: Path, what: str) -> Any:
+    def decode(kind: type, value: Any) -> Any:
+        return Duration.parse(value) if kind is Duration else folder / Path(value).expanduser()
+
+    try:
+        return msgspec.convert(values, section, strict=False, dec_hook=decode)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"{what} is wrong: {error}.".replace("`$.", "`")) from None
+
+
+def _override(values: dict[str, Any], keys: list[str], value: str, variable: str) -> None:
+    # A variable's name has neither case nor hyphens.
+    key = next((known for known in values if known.lower().replace("-", "_") == keys[0]), keys[0])
+    if len(keys) == 1:
+        values[key] = value
+    elif isinstance(inner := values.setdefault(key, {}), dict):
+        _override(inner, keys[1:], value, variable)
+    else:
+        raise UsageError(f"{variable} takes {key} for a table, which it is not.")

@@ -1,0 +1,93 @@
+"""Turns the addresses of the configuration into places and Kafka clusters, each opened once."""
+
+import posixpath
+import re
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from streamapp import names
+from streamapp.config import Config, KafkaLogin, convert
+from streamapp.errors import UsageError
+from streamapp.places import Place, open_place
+
+if TYPE_CHECKING:
+    from streamapp.broker import Broker, Cluster
+
+FOLDER, BROKER = "file", "kafka"
+
+
+class Address(NamedTuple):
+    """`connection` is a name from the configuration, a URL without a path, FOLDER or BROKER."""
+
+    connection: str
+    path: str  # a topic, if the connection is to Kafka
+
+    def __str__(self) -> str:
+        if self.connection == FOLDER:
+            return self.path
+        return f"{self.connection}{'' if '://' in self.connection else ':'}{self.path}"
+
+
+class Connections:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._places: dict[str, Place] = {}
+        self._clusters: dict[str, Cluster] = {}
+        self.urls: dict[str, str] = {name: values["url"] for name, values in config.connections.items()}
+
+    def address(self, text: str) -> Address:
+        """Reads `bank:/in/a.xml`, `s3://core/in/a.xml`, `kafka:topic` or a local path."""
+        if found := re.fullmatch(r"([a-z][a-z0-9+.-]*://[^/]+)(.*)", text, re.DOTALL):
+            if re.search(r"//[^@]*:[^@]*@", found[1]):
+                raise UsageError("An address holds a password.", hint="Put it in a connection.")
+            return Address(found[1], found[2] or "/")
+        if not (found := re.fullmatch(r"([A-Za-z][\w-]*):(.*)", text, re.DOTALL)):
+            return Address(FOLDER, posixpath.join(names.literal(str(self._config.folder)), text))
+        name, path = found.groups()
+        if name not in (*self.urls, FOLDER, BROKER):
+            hint = f"Add [connections.{name}] to the configuration."
+            raise UsageError(f"The address {text} names no known connection.", hint=hint)
+        return Address(name, path if self.is_kafka(name) else "/" + path.lstrip("/"))
+
+    def is_kafka(self, connection: str) -> bool:
+        return connection == BROKER or self.urls.get(connection, connection).startswith("kafka://")
+
+    def settings(self, connection: str) -> tuple[str, dict[str, Any]]:
+        """The URL and the options. A bare URL has those of the connection with the same URL."""
+        by_url = {url.rstrip("/"): name for name, url in self.urls.items()}
+        values = dict(self._config.connections.get(by_url.get(connection, connection), {}))
+        for key in values:
+            if key.endswith("_file") or key == "known_hosts":
+                values[key] = str(self._config.folder / posixpath.expanduser(str(values[key])))
+        return values.pop("url", "file:" if connection == FOLDER else connection), values
+
+    def place(self, connection: str) -> Place:
+        if connection not in self._places:
+            self._places[connection] = open_place(*self.settings(connection))
+        return self._places[connection]
+
+    def cluster(self, connection: str) -> "Cluster":
+        from streamapp.broker import Cluster  # aiokafka is slow to import
+
+        if connection == BROKER and BROKER not in self.urls:
+            return self.broker
+        if connection not in self._clusters:
+            url, options = self.settings(connection)
+            login = convert(options, KafkaLogin, self._config.folder, f"The connection {connection}")
+            self._clusters[connection] = Cluster(url, login)
+        return self._clusters[connection]
+
+    @cached_property
+    def broker(self) -> "Broker":
+        from streamapp.broker import Broker
+
+        if not self._config.broker_url:
+            raise UsageError("There is no Kafka to use.", hint="Set STREAMAPP_BROKER_URL.")
+        broker = self._clusters[""] = Broker(self._config.broker_url, self._config.kafka)
+        return broker
+
+    async def close(self) -> None:
+        for place in self._places.values():
+            await place.close()
+        for cluster in self._clusters.values():
+            await cluster.close()

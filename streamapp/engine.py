@@ -1,0 +1,73 @@
+"""What every handler and command works with: the configuration, the pipelines and the open connections."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from streamapp.config import Config, PipelineConfig
+from streamapp.connections import Connections
+from streamapp.errors import UsageError
+from streamapp.loader import Loaded, load
+from streamapp.pipeline.pipeline import checked_name
+from streamapp.store.database import Database
+
+SERVICE = "service"
+
+
+@dataclass(frozen=True)
+class Served:
+    """A pipeline under the name that the configuration gives it."""
+
+    name: str
+    loaded: Loaded
+    config: PipelineConfig
+
+    @property
+    def version(self) -> str:
+        return f"{self.name}@{self.loaded.code}"
+
+
+@dataclass(frozen=True)
+class Engine:
+    """`owner` is whose jobs this process works on: the SERVICE's, or those of one command such as `run`."""
+
+    config: Config
+    pipelines: dict[str, Served]
+    db: Database
+    connections: Connections
+    owner: str
+    kafka: bool
+
+    def served(self, name: str) -> Served:
+        if name not in self.pipelines:
+            known = ", ".join(self.pipelines) or "none"
+            raise UsageError(f"The pipeline {name} is not configured.", hint=f"The pipelines are: {known}.")
+        return self.pipelines[name]
+
+
+def load_pipelines(config: Config) -> dict[str, Served]:
+    pipelines = {}
+    for name, wanted in config.pipelines.items():
+        loaded = load(located(wanted.use, config), wanted.settings)
+        if unknown := sorted(set(wanted.outputs) - set(loaded.renderers)):
+            hint = f"Its outputs are: {', '.join(loaded.renderers)}."
+            raise UsageError(f"The pipeline {name} has no output {unknown[0]}.", hint=hint)
+        pipelines[name] = Served(checked_name("pipeline", name), loaded, wanted)
+    return pipelines
+
+
+def located(use: str, config: Config) -> str:
+    return str(config.folder / use) if use.endswith(".py") or ".py:" in use else use
+
+
+@asynccontextmanager
+async def open_engine(
+    config: Config, pipelines: dict[str, Served], *, owner: str = SERVICE, kafka: bool = False
+) -> AsyncIterator[Engine]:
+    assert config.database_url, "commands start the embedded server first"
+    db, connections = Database(config.database_url, config.jobs.lease), Connections(config)
+    try:
+        yield Engine(config, pipelines, db, connections, owner, kafka)
+    finally:
+        await connections.close()
+        await db.close()

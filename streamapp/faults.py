@@ -1,0 +1,10 @@
+"""Names the gaps between two durable steps, so that tests can crash in each. In production it does nothing."""
+
+from collections.abc import Callable
+
+hooks: list[Callable[[str], None]] = []
+
+
+def reach(point: str) -> None:
+    for hook in hooks:
+        hook(point)

@@ -1,0 +1,49 @@
+"""Log lines, as text or JSON. Those written during a job carry its correlation id."""
+
+import json
+import logging
+import re
+from contextvars import ContextVar
+from datetime import UTC, datetime
+
+about: ContextVar[dict[str, str]] = ContextVar("about")
+
+_PASSWORD = re.compile(r"(?<=://)([^/:@\s]*):[^/\s]*@")
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+# These report each step of a reconnect as an error. We report the outage itself, once.
+_CHATTY = ("aiokafka", "faust", "mode", "asyncssh")
+
+
+def configure(log_format: str, level: int) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Json() if log_format == "json" else _Text())
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.getLogger("streamapp").setLevel(level)
+    for name in _CHATTY:
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+
+
+def presentable(text: str) -> str:
+    """Text that is safe to store and to print: no password in a URL, and control characters spelled out."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], _PASSWORD.sub(r"\1:***@", text))
+
+
+class _Text(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        time = datetime.fromtimestamp(record.created).strftime("%H:%M:%S")
+        file = about.get({}).get("file_id")
+        line = f"{time} {record.getMessage()}{f' (file {file})' if file else ''}".replace("\n", "\\n")
+        return presentable(f"{line}\n{self.formatException(record.exc_info)}" if record.exc_info else line)
+
+
+class _Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": presentable(record.getMessage()),
+        }
+        if record.exc_info:
+            line["traceback"] = presentable(self.formatException(record.exc_info))
+        return json.dumps(line | about.get({}))

@@ -1,0 +1,1 @@
+"""PostgreSQL, the authority on every file, run, record and job."""

@@ -1,0 +1,113 @@
+"""Connections to PostgreSQL. Whatever says that the server is out of reach becomes an OutageError."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from typing import Any, TypeAlias
+
+import asyncpg
+import msgspec
+
+from streamapp.errors import OutageError, UsageError
+
+Connection: TypeAlias = "asyncpg.Connection[asyncpg.Record]"
+Row: TypeAlias = asyncpg.Record
+
+_MAX_CONNECTIONS = 8
+_STATEMENT_SECONDS = 600
+_PASSING = (
+    OSError,
+    asyncpg.PostgresConnectionError,
+    asyncpg.OperatorInterventionError,
+    asyncpg.InsufficientResourcesError,
+    asyncpg.TransactionRollbackError,
+    asyncpg.ReadOnlySQLTransactionError,  # a primary that has become a standby
+    asyncpg.IdleInTransactionSessionTimeoutError,
+)
+_REFUSED = (asyncpg.InvalidAuthorizationSpecificationError, asyncpg.InvalidCatalogNameError, ValueError)
+
+
+class Database:
+    """A pool that connects on demand. `lease` bounds how long a frozen process can hold a lock."""
+
+    def __init__(self, url: str, lease: float) -> None:
+        self._url, self.lease = url, lease
+        self._idle: list[Connection] = []
+        self._slots = asyncio.Semaphore(_MAX_CONNECTIONS)
+
+    async def connect(self, **settings: str) -> Connection:
+        """A connection outside the pool, for the caller to close."""
+        defaults = {
+            "application_name": "streamapp",
+            "search_path": "streamapp",
+            "idle_in_transaction_session_timeout": str(int(self.lease * 1000)),
+            "jit": "off",
+            # Jobs and records grow a thousandfold between two runs of ANALYZE, and plans are cached.
+            "enable_seqscan": "off",
+        }
+        try:
+            with outages():
+                connection = await asyncpg.connect(
+                    self._url, timeout=10, command_timeout=_STATEMENT_SECONDS, server_settings=defaults | settings
+                )
+                await connection.set_type_codec(
+                    "jsonb", schema="pg_catalog", encoder=_to_json, decoder=msgspec.json.decode
+                )
+        except _REFUSED as error:
+            cause = "The URL cannot be read" if isinstance(error, ValueError) else error
+            raise UsageError(f"PostgreSQL cannot be used: {cause}.", hint="Check STREAMAPP_DATABASE_URL.") from None
+        return connection
+
+    @asynccontextmanager
+    async def connection(self) -> AsyncIterator[Connection]:
+        async with self._slots:
+            self._idle = [idle for idle in self._idle if not idle.is_closed()]
+            connection = self._idle.pop() if self._idle else await self.connect()
+            try:
+                with outages(connection):
+                    yield connection
+            except BaseException:
+                connection.terminate()  # which also rolls back, and cannot hang on a silent link
+                raise
+            self._idle.append(connection)
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[Connection]:
+        async with self.connection() as connection:
+            await connection.execute("BEGIN")
+            yield connection
+            await connection.execute("COMMIT")
+
+    async def execute(self, statement: str, *arguments: Any) -> None:
+        async with self.connection() as connection:
+            await connection.execute(statement, *arguments)
+
+    async def fetch(self, statement: str, *arguments: Any) -> list[Row]:
+        async with self.connection() as connection:
+            return await connection.fetch(statement, *arguments)
+
+    async def row(self, statement: str, *arguments: Any) -> Row | None:
+        async with self.connection() as connection:
+            return await connection.fetchrow(statement, *arguments)
+
+    async def value(self, statement: str, *arguments: Any) -> Any:
+        async with self.connection() as connection:
+            return await connection.fetchval(statement, *arguments)
+
+    async def close(self) -> None:
+        while self._idle:
+            self._idle.pop().terminate()
+
+
+@contextmanager
+def outages(connection: "Connection | None" = None) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
+        if isinstance(error, _PASSING) or (connection and connection.is_closed()):
+            raise OutageError(f"PostgreSQL does not answer: {str(error) or type(error).__name__}.") from None
+        raise
+
+
+def _to_json(value: Any) -> str:
+    return msgspec.json.encode(value).decode()

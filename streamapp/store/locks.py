@@ -1,0 +1,45 @@
+"""Advisory locks that one process in the cluster holds at a time, and loses when it dies or freezes."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from streamapp.errors import OutageError
+from streamapp.store import sql
+from streamapp.store.database import Connection, Database, outages
+
+
+@asynccontextmanager
+async def held(db: Database, name: str) -> AsyncIterator[None]:
+    """Waits for the lock. If it is lost, the body is cancelled and OutageError is raised."""
+    connection = await db.connect(idle_session_timeout=str(int(db.lease * 1000)))
+    try:
+        pause = 0.01
+        while not await _ask(db, connection, sql.locks.take, name):
+            await asyncio.sleep(pause := min(pause * 2, 1, db.lease / 4))
+        async with asyncio.timeout(None) as holding:
+            keeper = asyncio.create_task(_keep(db, connection, holding))
+            try:
+                yield
+            finally:
+                keeper.cancel()
+    except TimeoutError:
+        if holding.expired():
+            raise OutageError("The connection to PostgreSQL is lost.") from None
+        raise
+    finally:
+        connection.terminate()
+
+
+async def _keep(db: Database, connection: Connection, holding: asyncio.Timeout) -> None:
+    try:
+        while True:
+            await asyncio.sleep(db.lease / 4)
+            await _ask(db, connection, "SELECT true")
+    except OutageError:
+        holding.reschedule(0)
+
+
+async def _ask(db: Database, connection: Connection, statement: str, *arguments: str) -> bool:
+    with outages(connection):
+        return bool(await connection.fetchval(statement, *arguments, timeout=db.lease / 2))

@@ -1,0 +1,81 @@
+"""A run's records, groups and verdicts: written once, and read page by page."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, cast
+from uuid import UUID
+
+import msgspec
+
+from streamapp.pipeline.rows import Arrival, GroupRow, Page, RecordRow, Summary, Verdict
+from streamapp.store import blobs, sql
+from streamapp.store.database import Connection, Database
+from streamapp.store.runs import RunRow
+from streamapp.threads import wait
+from streamapp.xml.chunk import Chunk
+
+_PAGES_AT_ONCE = 64
+_VERDICTS_AT_ONCE = 10_000
+
+
+async def add_page(connection: Connection, run_id: UUID, chunk: int, arrival: Arrival, *, failed: bool) -> None:
+    page = await connection.fetchval(
+        sql.results.add_page,
+        *(run_id, chunk, arrival.first, arrival.last, len(arrival.groups), failed),
+        *(arrival.reached_at, msgspec.msgpack.encode(arrival.summary), arrival.key_hashes),
+    )
+    if arrival.records:
+        await connection.copy_records_to_table("records", records=[(page, *row) for row in arrival.records])
+    if arrival.groups:
+        groups = [(page, closed, *row) for closed, row in enumerate(arrival.groups)]
+        await connection.copy_records_to_table("groups", records=groups)
+
+
+def held_hash(pipeline: str, scope: str, key: str) -> bytes:
+    return hashlib.sha256(repr((pipeline, scope, key)).encode()).digest()[:16]
+
+
+class StoredRun:
+    """The database as a `Stored`. Its calls block, and need `in_thread`."""
+
+    def __init__(self, db: Database, run: RunRow) -> None:
+        self._db, self._run = db, run
+
+    def _fetch(self, statement: str, *arguments: Any) -> list[Any]:
+        return wait(self._db.fetch(statement, *arguments))
+
+    def pages(self) -> Iterator[tuple[Page, Sequence[GroupRow]]]:
+        after = (-1, 0)
+        while True:
+            rows = self._fetch(sql.results.pages, self._run.id, *after, _PAGES_AT_ONCE)
+            for row in rows:
+                page = Page(row["id"], row["first"], row["last"], msgspec.msgpack.decode(row["summary"], type=Summary))
+                groups: Iterable[Any] = self._fetch(sql.results.groups, page.id) if row["groups"] else ()
+                yield page, list(map(GroupRow._make, groups))
+                after = (row["chunk"], row["first"])
+            if len(rows) < _PAGES_AT_ONCE:
+                return
+
+    def rows(self, page: Page, *, only_violated: bool) -> Sequence[RecordRow]:
+        return cast(list[RecordRow], self._fetch(sql.results.records, page.id, only_violated))
+
+    def chunk(self, page: Page) -> Chunk:
+        return Chunk.unpack(self._fetch(sql.results.chunk_of_page, page.id)[0]["data"])
+
+    def verdicts(self) -> Iterator[Verdict]:
+        start = 0
+        while True:
+            rows = self._fetch(sql.results.verdicts, self._run.id, start, _VERDICTS_AT_ONCE)
+            yield from map(Verdict._make, rows)
+            if len(rows) < _VERDICTS_AT_ONCE:
+                return
+            start += len(rows)
+
+    def original(self) -> Iterator[bytes]:
+        return blobs.read(self._db, self._run.file_id, self._run.size)
+
+    def holders(self, scope: str, keys: Sequence[str], days: int | None) -> dict[str, str]:
+        run = self._run
+        by_hash = {held_hash(run.pipeline, scope, key): key for key in keys}
+        rows = self._fetch(sql.results.holders, list(by_hash), run.file_id, run.received_at, days)
+        return {by_hash[row["hash"]]: row["name"] for row in rows}

@@ -1,0 +1,57 @@
+"""A run's row, as handlers read it."""
+
+from datetime import datetime
+from typing import Any
+from uuid import UUID
+
+import msgspec
+
+from streamapp.pipeline.judge import Outcome
+from streamapp.pipeline.model import Violation
+from streamapp.states import Stage
+from streamapp.store.database import Row
+
+
+class Plan(msgspec.Struct, kw_only=True):
+    """What was asked of a run."""
+
+    use: str
+    settings: dict[str, Any] = {}  # only those from the command line; the configuration's may be secret
+    chunk_bytes: int
+    replay: bool = False
+    compares: bool = False  # its results never become the file's current ones
+    delivers: bool = True  # to the configured destinations, unless there is a `folder`
+    folder: str | None = None  # a pattern; outputs there replace those of an earlier run
+    stem: str = "{file.stem}"
+
+
+class RunRow(msgspec.Struct):
+    id: UUID
+    file_id: UUID
+    file_name: str
+    pipeline: str
+    code: str
+    owner: str
+    plan: Plan
+    stage: Stage
+    sender: str
+    size: int
+    received_at: datetime
+    started_at: datetime
+    root: str
+    unreadable: Violation | None
+    failed: int
+    outcome: Outcome | None
+
+    @classmethod
+    def of(cls, row: Row) -> "RunRow":
+        return msgspec.convert(plain(row), cls)
+
+    @property
+    def version(self) -> str:
+        return f"{self.pipeline}@{self.code}"
+
+
+def plain(row: Row) -> dict[str, Any]:
+    """asyncpg has a UUID class of its own, which encoders do not know."""
+    return {name: UUID(int=value.int) if isinstance(value, UUID) else value for name, value in row.items()}

@@ -1,0 +1,8 @@
+-- name: take
+SELECT pg_try_advisory_lock(hashtextextended('streamapp ' || $1, 0));
+
+-- name: take_until_commit
+SELECT pg_advisory_xact_lock(hashtextextended('streamapp ' || $1, 0));
+
+-- name: try_until_commit
+SELECT pg_try_advisory_xact_lock(hashtextextended('streamapp ' || $1, 0));

@@ -1,0 +1,55 @@
+-- name: add_chunk
+INSERT INTO chunks (run_id, number, first, last, data) VALUES ($1, $2, $3, $4, $5);
+
+-- name: last_chunk
+SELECT coalesce(max(number), 0) FROM chunks WHERE run_id = $1;
+
+-- name: chunk
+SELECT data FROM chunks WHERE run_id = $1 AND number = $2;
+
+-- name: chunk_of_page
+SELECT data FROM pages JOIN chunks ON (chunks.run_id, chunks.number) = (pages.run_id, pages.chunk)
+WHERE pages.id = $1;
+
+-- name: add_page
+INSERT INTO pages (run_id, chunk, first, last, groups, failed, reached_at, summary, key_hashes, persisted_at)
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, (SELECT stored_at FROM chunks WHERE run_id = $1 AND number = $2))
+RETURNING id;
+
+-- name: pages
+SELECT id, chunk, first, last, groups, summary FROM pages
+WHERE run_id = $1 AND (chunk, first) > ($2, $3)
+ORDER BY chunk, first LIMIT $4;
+
+-- name: groups
+SELECT number, parent, first, last, kind, fields, violations FROM groups WHERE page = $1 ORDER BY closed;
+
+-- name: records
+SELECT position, group_number, kind, reached, rejected, fields, violations FROM records
+WHERE page = $1 AND (violations IS NOT NULL OR NOT $2)
+ORDER BY position;
+
+-- name: verdicts
+SELECT first, last, group_number, violations FROM verdicts WHERE run_id = $1 AND number >= $2
+ORDER BY number LIMIT $3;
+
+-- name: overrule
+UPDATE pages SET overruled = (
+    SELECT range_agg(int4range(first, last, '[]')) FROM unnest($2::int[], $3::int[]) AS cut (first, last)
+) WHERE id = $1;
+
+-- name: discard
+-- What was stored of a file before it turned out to be unreadable.
+WITH gone AS (DELETE FROM pages WHERE run_id = $1 RETURNING id),
+    no_records AS (DELETE FROM records WHERE page IN (SELECT id FROM gone)),
+    no_groups AS (DELETE FROM groups WHERE page IN (SELECT id FROM gone))
+DELETE FROM chunks WHERE run_id = $1 AND number > 0;
+
+-- name: holders
+SELECT held_keys.hash, files.name FROM held_keys JOIN files ON files.id = held_keys.file_id
+WHERE held_keys.hash = ANY ($1) AND files.id <> $2
+    AND ($4::int IS NULL OR files.received_at BETWEEN $3::timestamptz - $4 * interval '1 day'
+        AND $3::timestamptz + $4 * interval '1 day');
+
+-- name: release_keys
+DELETE FROM held_keys WHERE file_id = $1;

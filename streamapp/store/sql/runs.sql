@@ -1,0 +1,88 @@
+-- name: add
+INSERT INTO runs (id, file_id, file_name, pipeline, code, owner, plan) VALUES ($1, $2, $3, $4, $5, $6, $7);
+
+-- name: get
+SELECT * FROM run_status WHERE id = $1;
+
+-- name: lock
+SELECT stage FROM runs WHERE id = $1 FOR NO KEY UPDATE;
+
+-- name: has_jobs
+SELECT EXISTS (SELECT FROM jobs WHERE run_id = $1);
+
+-- name: advance
+UPDATE runs SET stage = $3,
+    processed_at = CASE $3 WHEN 'CHECKING' THEN clock_timestamp() ELSE processed_at END,
+    checked_at = CASE $3 WHEN 'RENDERING' THEN clock_timestamp() ELSE checked_at END,
+    rendered_at = CASE $3 WHEN 'DELIVERING' THEN clock_timestamp() ELSE rendered_at END,
+    ended_at = CASE WHEN $4 THEN clock_timestamp() END
+WHERE id = $1 AND stage = $2;
+
+-- name: make_current
+UPDATE files SET current_run = $2 WHERE id = $1 AND (current_run IS NULL OR current_run < $2);
+
+-- name: note_read
+UPDATE runs SET states = $2, records = $3, bytes_read = $4 WHERE id = $1;
+
+-- name: seal
+UPDATE runs SET states = $2, records = $3, bytes_read = $4, root = $5, unreadable = $6,
+    sealed_at = clock_timestamp()
+WHERE id = $1;
+
+-- name: note_arrival
+UPDATE runs SET accepted = accepted + $2, rejected = rejected + $3,
+    reasons = reasons || coalesce((
+        SELECT jsonb_object_agg(rule, coalesce((reasons -> rule)::int, 0) + count::int)
+        FROM jsonb_each($4) AS found (rule, count)
+    ), '{}')
+WHERE id = $1;
+
+-- name: note_outcome
+UPDATE runs SET records = $2, accepted = $3, failed = least(failed, $2),
+    rejected = $2::int - $3::int - least(failed, $2), reasons = $4, rejection = $5, outcome = $6
+WHERE id = $1;
+
+-- name: note_redundant
+UPDATE runs SET redundant = redundant + 1 WHERE id = $1;
+
+-- name: touch
+UPDATE runs SET changed_at = clock_timestamp() WHERE id = $1;
+
+-- name: give_up_record
+UPDATE runs SET failed = failed + 1 WHERE id = $1 AND failed < $2 RETURNING true;
+
+-- name: note_successor
+UPDATE runs SET superseded_by = $2 WHERE id = $1;
+
+-- name: adopt
+WITH adopted AS (
+    UPDATE jobs SET owner = $2, epoch = epoch + 1, not_before = now(), outages = 0,
+        attempts = attempts - (state = 'CLAIMED')::int,
+        state = CASE state WHEN 'DEAD' THEN 'DEAD' ELSE 'WAITING' END
+    WHERE run_id = $1 OR (state IN ('WAITING', 'CLAIMED') AND owner = $3 AND kind = 'publish' AND file_id = $4)
+)
+UPDATE runs SET owner = $2 WHERE id = $1;
+
+-- name: open_of_file
+SELECT * FROM run_status WHERE file_id = $1 AND ended_at IS NULL ORDER BY id DESC;
+
+-- name: to_announce
+SELECT * FROM run_status WHERE NOT announced AND owner = ANY ($1) LIMIT 500;
+
+-- name: mark_announced
+UPDATE runs SET announced = true
+WHERE id IN (
+    SELECT id FROM runs JOIN unnest($1::uuid[], $2::int[]) AS sent (id, version) USING (id, version)
+    WHERE NOT announced
+    FOR NO KEY UPDATE OF runs SKIP LOCKED
+);
+
+-- name: announce_again
+UPDATE runs SET announced = false
+WHERE id IN (
+    SELECT id FROM runs WHERE announced AND (ended_at IS NULL OR ended_at > now() - $1 * interval '1 second')
+    FOR NO KEY UPDATE SKIP LOCKED
+);
+
+-- name: owners_to_announce
+SELECT array_agg(DISTINCT owner) FROM runs WHERE NOT announced;

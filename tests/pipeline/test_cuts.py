@@ -1,0 +1,88 @@
+"""Results and outputs never depend on where a file is cut."""
+
+from decimal import Decimal
+from typing import Annotated
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from streamapp import At, Group, Key, Part, Pipeline, Record, Sum, Totals, Violation
+from streamapp.render.renderer import Renderer
+from streamapp.xml.parser import local_name, parse
+from tests.pipeline.support import process
+
+
+class Batch(Group, path="batch"):
+    outer: "Batch | None"
+    id: Annotated[str | None, At("@id"), Key]
+    heads: Annotated[list[str], At("head/v", "v")]
+    loose: Annotated[list[str], At("wrap/text()")]
+    deep: Annotated[list[str], At(".//note")]
+
+
+class Note(Part):
+    values: Annotated[list[str], At("v")]
+
+
+class Item(Record, path="item"):
+    batch: Batch | None
+    id: Annotated[str | None, At("@id"), Key]
+    amount: Annotated[Decimal, At("v"), Sum] = Decimal(1)
+    notes: Annotated[list[Note], At("note")]
+    seen: str = ""
+
+
+class Extra(Record, path="wrap/extra"):
+    text: Annotated[str, At(".")]
+
+
+def look_around(item: Item):
+    if batch := item.batch:
+        item.seen = repr((batch.id, batch.heads, batch.loose, batch.deep, batch.outer and batch.outer.heads))
+    if item.amount < 0:
+        yield Violation("negative", "Below zero.")
+
+
+def small(batch: Batch, totals: Totals):
+    if totals.count == 3:
+        yield Violation("three", f"Three records with {totals.sums['amount']}.")
+
+
+PIPELINE = Pipeline("test", records=[Item, Extra], steps={"SEEN": [look_around]}, checks=[small])
+RENDERERS = [Renderer(name, output) for name, output in PIPELINE.outputs.items()]
+
+
+def element(content):
+    names = st.sampled_from(["batch", "item", "item", "wrap", "extra", "head", "note", "v", "p:item", "p:v"])
+    attributes = st.sampled_from(["", "", ' id="a>"', ' p:id="b"', ' xmlns="urn:d"', ' xmlns:p="urn:q"'])
+    return st.builds("<{0}{1}>{2}</{0}>".format, names, attributes, content)
+
+
+contents = st.sampled_from(["", "1.50", "-2", "ä&amp;", "\n ", "<!--cut-->", "<![CDATA[<v>]]>", "\x7f"])
+for _ in range(4):
+    contents = st.lists(contents | element(contents), max_size=4).map("".join)
+
+
+def count_records(parent):
+    def is_record(child):
+        name = local_name(child.tag)
+        return name == "item" or (name, local_name(parent.tag)) == ("extra", "wrap")
+
+    return sum(1 if is_record(child) else count_records(child) for child in parent)
+
+
+def summary(result):
+    groups = [(group.id, group.heads, group.loose, group.deep) for group in result.groups]
+    return result.outcome, result.rows, groups, result.key_hashes, result.documents
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=150)
+@given(contents, contents, st.sampled_from([1, 5, 23, 100]), st.integers(1, 3))
+def test_any_cut_gives_the_same(first, second, size, part_size):
+    xml = f'<r xmlns:p="urn:p"><batch><wrap>{first}</wrap>{second}<item/></batch>{first}</r>'
+    whole = process(PIPELINE, xml, renderers=RENDERERS)
+    assert whole.outcome.records == count_records(parse(xml.encode()))
+    assert summary(process(PIPELINE, xml, size, renderers=RENDERERS)) == summary(whole)
+    assert summary(process(PIPELINE, xml, 3 * size, part_size=part_size, renderers=RENDERERS)) == summary(
+        whole
+    )

@@ -1,0 +1,108 @@
+import os
+import subprocess
+import sys
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+
+from streamapp import try_file
+from streamapp.errors import UsageError
+from streamapp.loader import load
+
+SOURCE = """
+from __future__ import annotations
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated
+from streamapp import At, Output, Pipeline, Record, Sum
+from rates import RATE
+
+class Item(Record, path="item"):
+    amount: Annotated[Decimal, At(".")]
+    fee: Annotated[Decimal, Sum] = Decimal(0)
+
+def pipeline(extra: Decimal = Decimal(0), strict: bool = False, codes: frozenset[str] = frozenset("abcdef"),
+             folder: Path | None = None):
+    def price(item: Item):
+        item.fee = item.amount * RATE + extra
+    return Pipeline("fees", records=[Item], steps={"PRICED": [price]}, outputs={"result": Output("r.xml.j2")})
+"""
+
+
+def project(folder, rate=2, source=SOURCE):
+    folder.mkdir(exist_ok=True)
+    (folder / "rates.py").write_text(f"RATE = {rate}")
+    (folder / "r.xml.j2").write_text("<r>{{ accepted.count }}</r>")
+    (folder / "in.xml").write_text("<r><item>10</item></r>")
+    (folder / "pipeline.py").write_text(source)
+    return str(folder / "pipeline.py")
+
+
+def test_settings_get_their_declared_types(tmp_path):
+    settings = {"extra": "0.10", "strict": "on", "codes": "x, y", "folder": "schemas"}
+    assert load(project(tmp_path), settings).settings == {
+        "extra": Decimal("0.10"),
+        "strict": True,
+        "codes": {"x", "y"},
+        "folder": Path("schemas").absolute(),
+    }
+    assert try_file(project(tmp_path), tmp_path / "in.xml", settings=settings).sums == {
+        "fee": Decimal("20.1")
+    }
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [({"extar": "1"}, "Settings: extra, strict"), ({"extra": "much"}, "'extra' does not fit")],
+)
+def test_a_wrong_setting(tmp_path, settings, words):
+    with pytest.raises(UsageError, match=words):
+        load(project(tmp_path), settings)
+
+
+def test_two_projects_each_get_the_modules_beside_them(tmp_path):
+    for rate in (2, 3, 2):
+        folder = tmp_path / str(rate)
+        assert try_file(project(folder, rate), folder / "in.xml").sums == {"fee": 10 * rate}
+
+
+@pytest.mark.parametrize("name", ["pipeline.py", "rates.py", "r.xml.j2"])
+def test_the_code_changes_with_each_file(tmp_path, name):
+    use = project(tmp_path)
+    before = load(use).code
+    assert load(use, {"strict": "yes"}).code != before
+    with (tmp_path / name).open("a") as file:
+        file.write("\n\n")
+    assert load(use).code != before
+
+
+def test_the_code_is_the_same_in_another_process_and_folder(tmp_path):
+    script = "import sys; from streamapp.loader import load; print(load(sys.argv[1]).code)"
+    command = [sys.executable, "-c", script, project(tmp_path / "there")]
+    printed = subprocess.check_output(command, env=os.environ | {"PYTHONHASHSEED": "1"}, text=True)
+    assert printed.strip() == load(project(tmp_path / "here")).code
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        ("\n1 / 0", r"pipeline\.py, line 2: ZeroDivisionError"),
+        ("\ndef (", r"pipeline\.py, line 2"),
+        ("import absent", "No module named 'absent'"),
+        ("rules = 1", "has no Pipeline named 'pipeline'"),
+        ("def pipeline(bank: str): ...", "--set bank=VALUE"),
+    ],
+)
+def test_a_file_that_does_not_load(tmp_path, source, words):
+    with pytest.raises(UsageError, match=words):
+        load(project(tmp_path, source=source))
+
+
+@pytest.mark.parametrize(
+    ("use", "words"),
+    [("absent", "Name a preset"), ("absent.py", "does not exist"), ("absent:x", "No module")],
+)
+def test_an_unknown_pipeline(use, words):
+    with pytest.raises(UsageError, match=words):
+        load(use)

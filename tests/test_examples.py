@@ -1,0 +1,50 @@
+"""The examples give what their README files say."""
+
+from decimal import Decimal
+from pathlib import Path
+
+import asyncpg
+from lxml import etree
+
+from streamapp import try_file
+from streamapp.loader import load
+from streamapp.local.postgres import postgres
+from streamapp.threads import in_thread
+from streamapp.trial import Trial
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+async def test_orders(tmp_path):
+    folder = EXAMPLES / "orders"
+    with postgres(tmp_path / "home") as url:
+        connection = await asyncpg.connect(url)
+        await connection.execute((folder / "customers.sql").read_text())
+        await connection.close()
+        loaded = load(str(folder / "pipeline.py"))
+        report = await in_thread(Trial(loaded, folder / "orders.xml", tmp_path, connections={"erp": url}).run)
+
+    assert (report.accepted, report.sums) == (3, {"total": Decimal("459.98")})
+    assert report.reasons == {"blocked-customer": 1, "period": 1, "quantity": 1, "unknown-customer": 1}
+    orders = etree.parse(report.outputs["result"]).xpath("*[id]")
+    assert [(order.tag, order.findtext("id"), order.findtext("total")) for order in orders] == [
+        ("Purchase", "P-1", "59.97"),
+        ("Rental", "R-1", "324.00"),
+        ("Purchase", "P-2", "76.01"),
+    ]
+
+
+def test_catalogue(tmp_path):
+    folder = EXAMPLES / "catalogue"
+    report = try_file(folder / "pipeline.py", folder / "catalogue.xml", out=tmp_path)
+
+    assert report.reasons == {"price": 1, "unreadable": 1}
+    feed = etree.parse(tmp_path / "catalogue.result.xml").getroot()
+    assert feed.tag == "feed"
+    assert [etree.tostring(item, encoding="unicode", with_tail=False) for item in feed] == [
+        '<item id="K-10"><title>Kettle</title><price>29.75</price>'
+        "<p>Boils a litre in <em>three</em> minutes.</p>"
+        '<property name="colour" value="white"/><property name="power" value="2200 W"/></item>',
+        '<item id="M-20"><title>Salz- &amp; Pfeffermühle</title><price>14.88</price></item>',
+    ]
+    assert etree.parse(report.outputs["receipt"]).xpath("record/@key") == ["T-30", "W-40"]
