@@ -1,0 +1,149 @@
+"""A check of the whole file against an XML Schema, which knows the record that each fault lies in."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from xml.sax.saxutils import escape
+
+from lxml import etree
+
+from streamapp.pipeline.ledger import Ledger
+from streamapp.pipeline.model import Violation
+from streamapp.pipeline.outputs import beside_caller
+from streamapp.pipeline.pipeline import FileCheck
+from streamapp.render.checking import checking_parser
+from streamapp.xml.padding import without_padding
+from streamapp.xml.parser import Element, GrowingTree, local_name
+from streamapp.xml.route import Route
+from streamapp.xml.schemas import Schemas
+
+MAX_FAULTS = 200_000  # libxml2's validator keeps every one in memory
+_FEED_BYTES = 2**16
+_NAMESPACE = re.compile(r"\{[^{}\s]*[:/][^{}\s]*\}")
+
+
+class Xsd(FileCheck):
+    """Validates against one schema, or against the one in a folder that declares the file's root.
+
+    A fault in a record rejects that record, and one outside the records rejects the file. With a folder,
+    an envelope that no schema declares is passed over, and what it holds is validated.
+    """
+
+    def __init__(self, schemas: str | Path, *, rule: str = "xsd") -> None:
+        self._schemas, self._rule = Schemas(beside_caller(schemas)), rule
+        self.files = self._schemas.files
+
+    def judge(self, ledger: Ledger) -> Iterator[tuple[int | None, Violation]]:
+        layout = ledger.pipeline.layout
+        tree = GrowingTree(dtd=layout.dtd, huge_text=layout.huge_text)
+        validation, top = _Validation(self._schemas), layout.route()
+        for finished in _growing(tree, ledger.stored.original()):
+            if (root := tree.root) is not None:
+                validation.visit(root, top[str(root.tag)], 0, finished)
+            yield from ((position, Violation(self._rule, text)) for position, text in validation.faults)
+            validation.faults.clear()
+            if validation.gave_up:
+                return
+
+
+def _growing(tree: GrowingTree, pieces: Iterator[bytes]) -> Iterator[bool]:
+    for piece in without_padding(pieces):
+        for start in range(0, len(piece), _FEED_BYTES):
+            tree.feed(piece[start : start + _FEED_BYTES])
+            yield False
+    tree.close()
+    yield True
+
+
+class _Validation:
+    """Hands a growing tree to a streaming validator one record at a time, and drops what is done."""
+
+    def __init__(self, schemas: Schemas) -> None:
+        self.faults: list[tuple[int | None, str]] = []
+        self.gave_up = False
+        self._schemas = schemas
+        self._open: list[str] = []  # the end tag of each element that was entered
+        self._validator: etree.XMLParser[Any] | None = None
+        self._validator_depth = self._position = self._fault_count = 0
+        self._undeclared = ""
+
+    def visit(self, element: Element, route: Route, depth: int, finished: bool) -> None:
+        if len(self._open) == depth:
+            if not finished and (route.record or not len(element)):
+                return
+            self._begin(element, depth)
+            if route.record or (finished and self._validator and not _may_hold_records(element, route)):
+                self._whole(element, depth, is_record=bool(route.record))
+                return
+            self._enter(element)
+        self._visit_children(element, route, depth, finished)
+        if finished:
+            del element[:]
+            self._feed(self._open.pop().encode())
+            self._end(depth)
+        else:
+            del element[:-1]
+
+    def _visit_children(self, element: Element, route: Route, depth: int, finished: bool) -> None:
+        unfinished = None if finished else element[-1]
+        for child in element:
+            self.visit(child, route[str(child.tag)], depth + 1, child is not unfinished)
+            if child is not unfinished:
+                self._text(child.tail)
+
+    def _begin(self, element: Element, depth: int) -> None:
+        if self._validator or self.gave_up:
+            return
+        if schema := self._schemas.for_root(str(element.tag)):
+            self._validator, self._validator_depth = checking_parser(schema), depth
+        self._undeclared = self._undeclared or str(element.tag)
+
+    def _end(self, depth: int) -> None:
+        if self._validator_depth == depth:
+            self._validator = None
+
+    def _enter(self, element: Element) -> None:
+        twin = element.makeelement(element.tag, dict(element.attrib), element.nsmap)
+        self._feed(etree.tostring(twin, encoding="utf-8").removesuffix(b"/>") + b">")
+        self._text(element.text)
+        self._open.append(f"</{f'{element.prefix}:' if element.prefix else ''}{local_name(element.tag)}>")
+
+    def _text(self, text: str | None) -> None:
+        if text and text.strip(" \t\r\n"):
+            self._feed(f"{escape(text)}<!---->".encode())  # the parser holds text back until markup follows
+
+    def _whole(self, element: Element, depth: int, *, is_record: bool) -> None:
+        self._position += is_record
+        if self._validator:
+            xml = etree.tostring(element, encoding="utf-8", with_tail=False)
+            self._feed(xml, element if is_record else None)
+            self._end(depth)
+        elif not self.gave_up:
+            self._give_up(f"No schema declares {self._undeclared}, the file's root.")
+
+    def _feed(self, xml: bytes, record: Element | None = None) -> None:
+        if self._validator is None:
+            return
+        # The parser's own log is copied whole at each look. The thread's log can be emptied.
+        etree.clear_error_log()
+        for start in range(0, len(xml), _FEED_BYTES):
+            self._validator.feed(xml[start : start + _FEED_BYTES])
+        for entry in etree.LxmlError("").error_log:
+            if entry.level < etree.ErrorLevels.ERROR:
+                continue
+            # After a record that is out of place, libxml2 skips the rest of its parent.
+            misplaced = f"Element '{record.tag!s}': This element is not expected" if record is not None else ""
+            position = None if entry.message.startswith(misplaced) else self._position
+            self.faults.append((position, _NAMESPACE.sub("", entry.message.strip())[:500]))
+            self._fault_count += 1
+        if self._fault_count > MAX_FAULTS:
+            self._give_up(f"The file breaks its schema more than {MAX_FAULTS:,} times.")
+
+    def _give_up(self, message: str) -> None:
+        self.faults.append((None, message))
+        self.gave_up, self._validator = True, None
+
+
+def _may_hold_records(element: Element, route: Route) -> bool:
+    return bool(route.sought) and next(element.iterdescendants(*route.sought), None) is not None
