@@ -1,12 +1,12 @@
 """Schematron rules, compiled to XSLT by their publisher, as a step."""
 
-import os
 import re
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import Any
+from xml.sax.saxutils import quoteattr
 
 from lxml import etree
 
@@ -20,6 +20,18 @@ _SVRL = "{http://purl.oclc.org/dsdl/svrl}"
 _FEATURE = "http://saxon.sf.net/feature/"
 _MILD = {"warning", "warn", "info", "information"}
 _NAMESPACES = re.compile(r"\[namespace-uri\(\) ?= ?'[^']*'\]|Q\{[^}]*\}|\*:|\[1\]")
+# Saxon prints every error that it raises, with the record's values, and no setting stops that.
+_CATCHING = """<xsl:stylesheet version="3.0" xmlns:xsl="http://www.w3.org/1999/XSL/Transform"
+    xmlns:err="http://www.w3.org/2005/xqt-errors">
+  <xsl:import href={rules}/>
+  <xsl:template match="/">
+    <xsl:try>
+      <xsl:next-match/>
+      <xsl:catch><err:stopped><xsl:value-of select="$err:description"/></err:stopped></xsl:catch>
+    </xsl:try>
+  </xsl:template>
+</xsl:stylesheet>"""
+_STOPPED = "{http://www.w3.org/2005/xqt-errors}stopped"
 
 # Saxon keeps state for every thread that calls it, and steps run in short-lived ones. So it gets its own.
 _saxon = ThreadPoolExecutor(1, thread_name_prefix="saxon")
@@ -60,11 +72,10 @@ class _Rules:
             ) from None
         self.path, self._error = path, saxonche.PySaxonApiError
         self._processor = saxonche.PySaxonProcessor(license=False)
-        self._set("standardErrorOutputFile", os.devnull)  # its errors reach us as exceptions
         self._set("preEvaluateDocFunction", "true")  # reads the code lists that the rules name outright
         try:
             self._stylesheet: Any = self._processor.new_xslt30_processor().compile_stylesheet(
-                stylesheet_file=str(path)
+                stylesheet_text=_CATCHING.format(rules=quoteattr(path.as_uri())), encoding="UTF-8"
             )
         except self._error as error:
             raise UsageError(
@@ -84,7 +95,7 @@ class _Rules:
             document = self._processor.parse_xml(xml_text=xml, encoding="UTF-8")
             report = self._stylesheet.transform_to_string(xdm_node=document)
         except self._error as error:
-            return [Violation("schematron", f"The rules cannot be applied: {_one_line(str(error))[:300]}")]
+            return [_not_applied(str(error))]
         return list(self._violations(report or ""))
 
     def _violations(self, report: str) -> Iterator[Violation]:
@@ -92,6 +103,9 @@ class _Rules:
             root = parse(report.encode())
         except etree.XMLSyntaxError:
             root = None
+        if root is not None and root.tag == _STOPPED:
+            yield _not_applied(root.text or "")
+            return
         if root is None or root.tag != f"{_SVRL}schematron-output":
             raise StreamappError(f"{self.path} writes no SVRL report.", hint="Name a compiled Schematron.")
         for finding in root.iter(f"{_SVRL}failed-assert", f"{_SVRL}successful-report"):
@@ -108,6 +122,10 @@ class _Rules:
 @cache
 def _compiled(path: Path, modified: int) -> _Rules:
     return _Rules(path)
+
+
+def _not_applied(cause: str) -> Violation:
+    return Violation("schematron", f"The rules cannot be applied: {_one_line(cause)[:300]}")
 
 
 def _one_line(text: str) -> str:

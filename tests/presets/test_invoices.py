@@ -102,7 +102,7 @@ def test_every_syntax_gives_the_same_values(run, xml):
     assert (report.accepted, report.sums, warnings(report)) == (1, {"payable": Decimal("250.00")}, [])
     found = values(report)
     assert {("id", "2026/03/117"), ("due", "2026-04-01"), ("vat", "49.80")} <= set(found)
-    assert {tag for tag, _ in set(found) ^ set(values(run(UBL)))} <= {"document", "subtotals"}
+    assert {tag for tag, _ in set(found) ^ set(values(run(UBL)))} <= {"document", "categories", "subtotals"}
 
 
 @each_syntax

@@ -22,8 +22,7 @@ _NAMES = {
 
 
 def arithmetic(invoice: Invoice) -> list[Violation]:
-    has_totals = any(getattr(invoice, field) is not None for field in _NAMES)
-    rules = [_sums, _net, _payable] if has_totals else []
+    rules = [_sums, _net, _payable] if invoice.has_totals else []
     rules += [_vat_total, _gross, _vat_rates, _lines]
     with localcontext(prec=MAX_PREC):  # nothing below divides, so every result is exact
         return sorted((found for rule in rules for found in rule(invoice)), key=attrgetter("rule"))
@@ -53,8 +52,8 @@ def _net(invoice: Invoice) -> Iterator[Violation]:
 
 def _vat_total(invoice: Invoice) -> Iterator[Violation]:
     for total in invoice.tax_totals:
-        if total.subtotals or (invoice.is_cii and total.currency == invoice.currency):
-            vat = _cents(_sum(total.subtotals or (tax.amount for tax in invoice.taxes)))
+        if total.categories or (invoice.is_cii and total.currency == invoice.currency):
+            vat = _cents(_sum([tax.amount for tax in invoice.taxes] if invoice.is_cii else total.subtotals))
             yield from _compare("BR-CO-14", "vat", total.amount, "the VAT categories", vat)
 
 

@@ -74,6 +74,7 @@ class TaxTotal(Part):
 
     currency: Annotated[str | None, At("TaxAmount/@currencyID", "@currencyID")]
     amount: Annotated[Decimal | None, At("TaxAmount", "self::TaxTotalAmount")]
+    categories: Annotated[int, At("count(TaxSubtotal)")]
     subtotals: Annotated[list[Decimal], At("TaxSubtotal/TaxAmount")]
 
 
@@ -111,6 +112,7 @@ class Invoice(Record, path=(*UBL_ROOTS, CII_ROOT)):
         ),
     ]
     currency: Annotated[str | None, At("DocumentCurrencyCode", f"{_SETTLEMENT}/InvoiceCurrencyCode")]
+    has_totals: Annotated[bool, At(f"boolean(LegalMonetaryTotal | {_TOTALS})")]
     line_total: Annotated[Decimal | None, _total("LineExtensionAmount", "LineTotalAmount")]
     allowance_total: Annotated[Decimal | None, _total("AllowanceTotalAmount", "AllowanceTotalAmount")]
     charge_total: Annotated[Decimal | None, _total("ChargeTotalAmount", "ChargeTotalAmount")]
