@@ -7,7 +7,7 @@ from decimal import Decimal
 import msgspec
 
 from streamapp.pipeline.ledger import Ledger, place_of
-from streamapp.pipeline.model import Group, Violation, rejects
+from streamapp.pipeline.model import Group, UnreadFieldError, Violation, rejects
 from streamapp.pipeline.rows import Verdict, violations_from, violations_json
 from streamapp.xml.parser import local_name, namespace_of
 
@@ -64,19 +64,26 @@ def _check_groups(ledger: Ledger) -> list[Violation]:
     """Verdicts wait until the pass is over, so that no check's totals depend on another check."""
     checks, on_file = ledger.pipeline.checks, []
     ledger.scratch.execute("CREATE TABLE pending (first, last, grp, violation)")
-    for number, counts in ledger.count_up():
-        if number == 0:
-            on_file = [v for c in checks if not c.on_groups for v in c.apply(None, counts.all, ledger.run)]
-            continue
-        group = ledger.group(number)
-        found = list(place_of(group).violations)
-        # A check cannot be trusted with a field that could not be read, here or further out.
-        if not place_of(group).rejected:
-            for check in checks:
-                if check.on_groups and isinstance(group, check.subjects):
+    for_class = {
+        shape.cls: [c for c in checks if c.on_groups and issubclass(shape.cls, c.subjects)]
+        for shape in ledger.pipeline.groups.values()
+    }
+    with ledger.guarding_unread_fields():
+        for number, counts in ledger.count_up():
+            if number == 0:
+                on_file = [
+                    v for c in checks if not c.on_groups for v in c.apply(None, counts.all, ledger.run)
+                ]
+                continue
+            group = ledger.group(number)
+            found = []
+            for check in for_class[type(group)]:
+                try:  # noqa: SIM105
                     found += check.apply(group, counts.all, ledger.run)
-        if found:
-            ledger.scratch.execute("INSERT INTO pending VALUES (?, ?, ?, ?)", _verdict(group, found))
+                except UnreadFieldError:
+                    pass  # that field rejects the group already
+            if found := [*place_of(group).violations, *found]:
+                ledger.scratch.execute("INSERT INTO pending VALUES (?, ?, ?, ?)", _verdict(group, found))
     ledger.add(map(Verdict._make, ledger.scratch.execute("SELECT * FROM pending")))
     return on_file
 

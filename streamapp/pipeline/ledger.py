@@ -7,9 +7,10 @@ database, because a file may have a million of either.
 import sqlite3
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import groupby
+from itertools import chain, groupby
 from operator import itemgetter
 from typing import Any, Literal, NamedTuple
 
@@ -64,7 +65,7 @@ class _Loaded:
 class Ledger:
     def __init__(self, pipeline: Pipeline, run: Run, stored: Stored) -> None:
         self.pipeline, self.run, self.stored = pipeline, run, stored
-        self.rejected_whole = False
+        self.rejected_whole = self._guarding = False
         self.scratch = sqlite3.connect("", check_same_thread=False)
         self.scratch.executescript(_SCRATCH)
         self._pages: list[Page] = []  # without their summaries, which grow with the groups
@@ -117,19 +118,21 @@ class Ledger:
 
     def records(self, which: Which = "all", first: int = 1, last: int | None = None) -> Iterator[Any]:
         """In input order. "flagged" records have violations of their own, if only warnings."""
-        last, wanted = self.count if last is None else last, which == "rejected"
-        for page in self._pages_between(first, last):
-            records = self._load(page, which)
-            if first > page.first or last < page.last:
-                start = bisect_left(records, first, key=lambda record: record.__place__[0])
-                stop = bisect_left(records, last + 1, key=lambda record: record.__place__[0])
-                records = records[start:stop]
-            if which == "all":
-                yield from records
-            elif which == "flagged":
-                yield from [record for record in records if record.__place__[4]]
-            else:
-                yield from [record for record in records if record.__place__[5] == wanted]
+        last = self.count if last is None else last
+        pages = self._pages_between(first, last)
+        return chain.from_iterable(self._selected(page, which, first, last) for page in pages)
+
+    def _selected(self, page: Page, which: Which, first: int, last: int) -> list[Any]:
+        records = self._load(page, which)
+        if first > page.first or last < page.last:
+            start = bisect_left(records, first, key=_position)
+            records = records[start : bisect_left(records, last + 1, start, key=_position)]
+        if which == "all":
+            return records
+        if which == "flagged":
+            return [record for record in records if record.__place__[4]]
+        wanted = which == "rejected"
+        return [record for record in records if record.__place__[5] == wanted]
 
     def element(self, position: int) -> Element:
         """A record's original XML."""
@@ -161,11 +164,21 @@ class Ledger:
                 for record in restored:
                     setattr(record, name, outer)
             for record, row in zip(restored, own, strict=True):
-                position = row[0]
-                found = violations_from(row[6]) + judged.get(position, []) if row[6] or position in judged else ()
                 # A plain tuple in the order of Place, which would take three times as long to make.
-                record.__place__ = (position, position, group, 0, found, row[4] or position in overruled)
+                record.__place__ = (
+                    row[0],
+                    row[0],
+                    group,
+                    0,
+                    violations_from(row[6]) if row[6] else (),
+                    row[4],
+                )
             records += restored
+        for record in records if overruled or judged else ():
+            position, _, group, _, found, rejected = record.__place__
+            if position in overruled or position in judged:
+                found, rejected = [*found, *judged.get(position, ())], rejected or position in overruled
+                record.__place__ = (position, position, group, 0, found, rejected)
         self._loaded = _Loaded(page.id, which if only_violated else "all", records)
         return records
 
@@ -200,7 +213,22 @@ class Ledger:
         found = [v for stored in (row.violations, *(v for (v,) in judged)) for v in violations_from(stored)]
         rejected = rejects(found) or bool(row.parent and place_of(self.group(row.parent)).rejected)
         group.__place__ = (row.first, row.last, number, row.parent, list(dict.fromkeys(found)), rejected)
+        if self._guarding and found:
+            group.__unread__ = {(v.field or "").partition(".")[0]: v for v in found}
+            for name in group.__unread__:
+                vars(group).pop(name, None)
         return group
+
+    @contextmanager
+    def guarding_unread_fields(self) -> Iterator[None]:
+        """Meanwhile a group's field that could not be read raises `UnreadFieldError`, in place of None."""
+        self._guarding = True
+        self.group.cache_clear()
+        try:
+            yield
+        finally:
+            self._guarding = False
+            self.group.cache_clear()
 
     def _group_and_parent(self, number: int) -> tuple[Any, int]:
         group = self.group(number)
@@ -252,6 +280,10 @@ class Ledger:
         keys = groupby((type(record).__name__, record.__place__[2]) for record in records)
         spans = [Span(kind, group, len(list(same))) for (kind, group), same in keys]
         return tally(self.pipeline.records, spans, records, [not r.__place__[5] for r in records])
+
+
+def _position(record: Any) -> Any:
+    return record.__place__[0]
 
 
 def place_of(item: Any) -> Place:

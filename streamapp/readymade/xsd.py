@@ -133,7 +133,9 @@ class _Validation:
             if entry.level < etree.ErrorLevels.ERROR:
                 continue
             # After a record that is out of place, libxml2 skips the rest of its parent.
-            misplaced = f"Element '{record.tag!s}': This element is not expected" if record is not None else ""
+            misplaced = (
+                f"Element '{record.tag!s}': This element is not expected" if record is not None else ""
+            )
             position = None if entry.message.startswith(misplaced) else self._position
             self.faults.append((position, _NAMESPACE.sub("", entry.message.strip())[:500]))
             self._fault_count += 1

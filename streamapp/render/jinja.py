@@ -16,7 +16,7 @@ from streamapp.errors import StreamappError, UsageError
 from streamapp.pipeline.ledger import Ledger, place_of
 from streamapp.pipeline.values import as_text
 from streamapp.render.streams import Stream, groups
-from streamapp.render.text import escaped
+from streamapp.render.text import escaped, legal
 from streamapp.xml.chunk import record_xml
 
 # Jinja turns their input into text in Python's way, which gives None, True and 1E+3.
@@ -54,6 +54,17 @@ class _XmlCode(CodeGenerator):
                 self.write("),")
         self.write("))")
         self.end_write(frame)
+
+    def visit_Getattr(self, node: nodes.Getattr, frame: Frame) -> None:
+        """Takes Jinja's slower way, which also tries an item of that name, only if there is no attribute."""
+        if not isinstance(node.node, nodes.Name):
+            super().visit_Getattr(node, frame)
+            return
+        self.write("(found if (found := getattr(")
+        self.visit(node.node, frame)
+        self.write(f", {node.attr!r}, missing)) is not missing else ")
+        super().visit_Getattr(node, frame)
+        self.write(")")
 
 
 def _spelt(value: nodes.Expr) -> nodes.Expr:
@@ -108,7 +119,9 @@ class JinjaTemplate:
             )
         except _MISTAKES as error:
             own = {file.resolve() for file in self.files}
-            frames = [f for f in traceback.extract_tb(error.__traceback__) if Path(f.filename).resolve() in own]
+            frames = [
+                f for f in traceback.extract_tb(error.__traceback__) if Path(f.filename).resolve() in own
+            ]
             where = f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else self.files[0]
             raise StreamappError(f"{where}: {error}.", hint="Mend the template.") from error
 
@@ -133,5 +146,5 @@ _FILTERS: dict[str, Any] = {
     "kind": lambda item: type(item).__name__,
     "keys": _keys,
     "xml": _xml,
-    "_text": lambda value: value if isinstance(value, Markup) else as_text(value),
+    "_text": lambda value: value if isinstance(value, Markup) else legal(as_text(value)),
 }

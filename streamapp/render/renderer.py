@@ -63,7 +63,10 @@ class Renderer:
         first = next(blocks)
         try:
             # A parser with a schema overlooks undeclared prefixes, so one without goes first.
-            parsers = [checking_parser(), *([checking_parser(self._schema_for(first))] if self._schemas else [])]
+            parsers = [
+                checking_parser(),
+                *([checking_parser(self._schema_for(first))] if self._schemas else []),
+            ]
             for block in chain([first], blocks):
                 for parser in parsers:
                     for start in range(0, len(block), 2**15):
@@ -105,7 +108,8 @@ class Renderer:
     def _raise_first(self, parser: "etree.XMLParser[Any]") -> None:
         for entry in parser.feed_error_log.filter_from_errors():
             raise StreamappError(
-                f"The output {self.name} is not valid: {entry.message.rstrip('.')}.", hint="Mend its template."
+                f"The output {self.name} is not valid: {entry.message.rstrip('.')}.",
+                hint="Mend its template.",
             )
 
 

@@ -31,7 +31,9 @@ class Stylesheet:
                 raise UsageError(
                     f"{path} is XSLT {sheet.get('version')}.", hint="Outputs take XSLT 1.0 with EXSLT."
                 )
-            self.files += [path.parent / href for href in sheet.xpath("*/@href") if (path.parent / href).is_file()]
+            self.files += [
+                path.parent / href for href in sheet.xpath("*/@href") if (path.parent / href).is_file()
+            ]
             self._parameters = [param.get("name", "") for param in sheet.iterchildren(f"{_XSL}param")]
             # The results are joined under our own declaration, whatever the stylesheet asks for.
             for output in sheet.findall(f"{_XSL}output"):

@@ -1,16 +1,52 @@
 """SEPA credit transfers (pain.001) and direct debits (pain.008), answered with a pain.002."""
 
-from streamapp import Output, Pipeline, Receipt
+from pathlib import Path
+from typing import Any
 
-from .model import DirectDebit, Payment
-from .rules import price, valid_block, valid_mandate, valid_message, valid_payment
+from streamapp import Output, Pipeline, Receipt, Unique, Xsd
+
+from .model import NOT_PROVIDED, Block, DirectDebit, Message, Payment
+from .optional import latin_header, latin_payment, timely_block, timely_message
+from .rules import (
+    declared_count,
+    declared_sum,
+    price,
+    valid_block,
+    valid_mandate,
+    valid_message,
+    valid_payment,
+)
 
 
-def pipeline() -> Pipeline:
+def pipeline(
+    charset: bool = False,
+    unique_ids: bool = False,
+    dates: bool = False,
+    days_ahead: int = 365,
+    days_back: int = 0,
+    xsd: Path | None = None,
+    history_days: int = 0,
+) -> Pipeline:
+    """Each setting turns on a rule that banks differ on."""
+    validation: list[Any] = [valid_payment, valid_mandate]
+    checks: list[Any] = [declared_count, declared_sum, valid_block, valid_message]
+    if charset:
+        validation.append(latin_payment)
+        checks.append(latin_header)
+    if dates:
+        checks += [timely_message, timely_block(days_ahead, days_back)]
+    if xsd:
+        checks.append(Xsd(xsd, rule="FF01"))
+    checks.append(Unique("id", of=Block, per=Message, rule="DU02"))
+    if history_days:
+        checks.append(Unique("id", of=Message, per="sender", days=history_days, rule="DU01"))
+    if unique_ids:
+        scope: dict[str, Any] = {"per": "sender", "days": history_days} if history_days else {}
+        checks.append(Unique("id", ignore=NOT_PROVIDED, rule="DU04", **scope))
     return Pipeline(
         "sepa",
         records=[Payment, DirectDebit],
-        steps={"VALIDATED": [valid_payment, valid_mandate], "CALCULATED": [price]},
-        checks=[valid_block, valid_message],
+        steps={"VALIDATED": validation, "CALCULATED": [price]},
+        checks=checks,
         outputs={"result": Output("result.xml.j2"), "receipt": Receipt("receipt.xml.j2")},
     )

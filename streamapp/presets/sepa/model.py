@@ -1,17 +1,26 @@
 """What is read from a credit transfer (pain.001) or direct debit (pain.008) of any version."""
 
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 from typing import Annotated
 
 from streamapp import At, Group, Key, Record, Sum
 
 NOT_PROVIDED = "NOTPROVIDED"  # the scheme's EndToEndId for a payment that has none
+# An equivalent amount names two currencies, and both must be EUR.
+_CURRENCY = ("Amt/InstdAmt/@Ccy", "Amt/EqvtAmt/CcyOfTrf[normalize-space() != 'EUR']", "Amt/EqvtAmt/Amt/@Ccy")
+
+
+def _moment(text: str) -> datetime:
+    """Exports add a time or a zone to a date, leave the time out, or write midnight as 24:00."""
+    if text[10:19] == "T24:00:00":
+        return _moment(f"{text[:10]}T00{text[13:]}") + timedelta(days=1)
+    is_day = text[10:11] in ("Z", "+", "-") and text[4] == "-"
+    return datetime.fromisoformat(f"{text[:10]}T00:00{text[10:]}" if is_day else text)
 
 
 def _day(text: str) -> date:
-    """Some exports put a time or a zone after the date."""
-    return datetime.fromisoformat(text.removesuffix("Z")).date()
+    return _moment(text).date()
 
 
 def _bic_of(agent: str) -> tuple[str, str]:
@@ -20,7 +29,7 @@ def _bic_of(agent: str) -> tuple[str, str]:
 
 class Message(Group, path=("Document/*", "CstmrCdtTrfInitn", "CstmrDrctDbtInitn")):
     id: Annotated[str, At("GrpHdr/MsgId", rule="FF01"), Key]
-    created: Annotated[datetime | None, At("GrpHdr/CreDtTm", rule="DT02")]
+    created: Annotated[datetime | None, At("GrpHdr/CreDtTm", rule="DT02", parse=_moment)]
     declared_count: Annotated[int, At("GrpHdr/NbOfTxs", rule="AM19")]
     declared_sum: Annotated[Decimal | None, At("GrpHdr/CtrlSum", rule="AM16")]
     initiator: Annotated[str | None, At("GrpHdr/InitgPty/Nm", rule="FF01")]
@@ -50,7 +59,7 @@ class Payment(Record, path="PmtInf/CdtTrfTxInf"):
     block: Block
     id: Annotated[str, At("PmtId/EndToEndId", rule="FF01"), Key] = NOT_PROVIDED
     amount: Annotated[Decimal, At("Amt/InstdAmt", "Amt/EqvtAmt/Amt", rule="AM12"), Sum]
-    currency: Annotated[str | None, At("Amt/InstdAmt/@Ccy", "Amt/EqvtAmt/CcyOfTrf", rule="AM03")]
+    currency: Annotated[str | None, At(*_CURRENCY, rule="AM03")]
     name: Annotated[str | None, At("Cdtr/Nm", rule="FF01")]
     iban: Annotated[str | None, At("CdtrAcct/Id/IBAN", rule="AC03")]
     bic: Annotated[str | None, At(*_bic_of("CdtrAgt"), rule="RC01")]

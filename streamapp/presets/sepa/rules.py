@@ -29,9 +29,9 @@ def valid_payment(payment: Payment) -> Iterator[Violation]:
     if fault := reference_fault(payment.id):
         yield _broken("NARR", "id", "The EndToEndId", payment.id, fault)
     if payment.name and len(payment.name) > MAX_NAME:
-        yield _too_long("name", MAX_NAME)
+        yield _too_long("name", "The name", MAX_NAME)
     if payment.remittance and len(payment.remittance) > MAX_REMITTANCE:
-        yield _too_long("remittance", MAX_REMITTANCE)
+        yield _too_long("remittance", "The remittance text", MAX_REMITTANCE)
 
 
 def valid_mandate(debit: DirectDebit) -> Iterator[Violation]:
@@ -52,8 +52,21 @@ def price(payment: Payment) -> None:
     payment.fee = (BASE_FEE + amount * FEE_RATE).quantize(CENT, ROUND_HALF_EVEN)
 
 
-def valid_block(block: Block, totals: Totals) -> Iterator[Violation]:
-    yield from _declared(block, totals, count_rule="AM20", sum_rule="AM17")
+def declared_count(group: Message | Block, totals: Totals) -> Violation | None:
+    if group.declared_count in (None, totals.count):
+        return None
+    message = f"NbOfTxs is {group.declared_count}, but the payments number {totals.count}."
+    return Violation("AM19" if isinstance(group, Message) else "AM20", message, "declared_count")
+
+
+def declared_sum(group: Message | Block, totals: Totals) -> Violation | None:
+    if group.declared_sum in (None, found := totals.sums["amount"]):
+        return None
+    message = f"CtrlSum is {group.declared_sum}, but the amounts add up to {found}."
+    return Violation("AM16" if isinstance(group, Message) else "AM17", message, "declared_sum")
+
+
+def valid_block(block: Block) -> Iterator[Violation]:
     if fault := iban_fault(block.iban):
         yield _account(block.iban, fault, of_debtor=not block.is_debit)
     if fault := bic_fault(block.bic):
@@ -63,7 +76,7 @@ def valid_block(block: Block, totals: Totals) -> Iterator[Violation]:
     if block.id and (fault := reference_fault(block.id)):
         yield _broken("NARR", "id", "The PmtInfId", block.id, fault)
     if block.name and len(block.name) > MAX_NAME:
-        yield _too_long("name", MAX_NAME)
+        yield _too_long("name", "The name", MAX_NAME)
     # Banks commonly overwrite these two, so they reject nothing.
     if block.service_levels and "SEPA" not in block.service_levels:
         yield Violation("NARR", "The SvcLvl is not SEPA.", "service_levels", warning=True)
@@ -71,21 +84,11 @@ def valid_block(block: Block, totals: Totals) -> Iterator[Violation]:
         yield Violation("NARR", "The ChrgBr is not SLEV.", "charge_bearer", warning=True)
 
 
-def valid_message(message: Message, totals: Totals) -> Iterator[Violation]:
-    yield from _declared(message, totals, count_rule="AM19", sum_rule="AM16")
+def valid_message(message: Message) -> Iterator[Violation]:
     if fault := reference_fault(message.id):
         yield _broken("NARR", "id", "The MsgId", message.id, fault)
     if message.initiator and len(message.initiator) > MAX_NAME:
-        yield _too_long("initiator", MAX_NAME)
-
-
-def _declared(group: Message | Block, totals: Totals, count_rule: str, sum_rule: str) -> Iterator[Violation]:
-    if group.declared_count not in (None, totals.count):
-        message = f"NbOfTxs is {group.declared_count}, but there are {totals.count} payments."
-        yield Violation(count_rule, message, "declared_count")
-    if group.declared_sum not in (None, found := totals.sums["amount"]):
-        message = f"CtrlSum is {group.declared_sum}, but the amounts add up to {found}."
-        yield Violation(sum_rule, message, "declared_sum")
+        yield _too_long("initiator", "The initiating party's name", MAX_NAME)
 
 
 def _amount(amount: Decimal) -> Violation:
@@ -107,8 +110,8 @@ def _creditor_id(identifier: str) -> Iterator[Violation]:
         yield _broken("CH11", "creditor_id", "The creditor identifier", identifier, fault)
 
 
-def _too_long(field: str, limit: int) -> Violation:
-    return Violation("NARR", f"The {field} text is longer than {limit} characters.", field)
+def _too_long(field: str, subject: str, limit: int) -> Violation:
+    return Violation("NARR", f"{subject} is longer than {limit} characters.", field)
 
 
 def _broken(rule: str, field: str, subject: str, value: str | None, fault: str) -> Violation:
