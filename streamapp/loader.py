@@ -55,6 +55,7 @@ def load(use: str, settings: Mapping[str, Any] | None = None) -> Loaded:
     renderers = {name: Renderer(name, output) for name, output in found.outputs.items()}
     files = {*_source_files(module), *(file for renderer in renderers.values() for file in renderer.files)}
     files.update(file for step in found.all_steps for file in step.files)
+    files.update(file for check in found.file_checks for file in check.files)
     contents = sorted(hashlib.sha256(file.read_bytes()).hexdigest() for file in files)
     described = msgspec.json.encode((name, contents, values), order="deterministic", enc_hook=_described)
     return Loaded(found, values, renderers, hashlib.sha256(described).hexdigest()[:16])

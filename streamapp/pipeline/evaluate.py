@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal, localcontext
+from functools import cached_property
 from itertools import compress, islice, repeat
 from operator import attrgetter, not_
 from typing import Any
@@ -17,9 +18,12 @@ from streamapp.pipeline.pipeline import Pipeline
 from streamapp.pipeline.rows import Arrival, GroupRow, RecordRow, Summary, Tally, violations_json
 from streamapp.pipeline.run import EXACT, Run, Totals
 from streamapp.pipeline.shape import Shape
+from streamapp.pipeline.steps import Step
 from streamapp.pipeline.values import as_text
 from streamapp.xml.chunk import Chunk, Context, Span, record_elements
 from streamapp.xml.extract import Document
+from streamapp.xml.parser import Element
+from streamapp.xml.stencil import MIN_RECORDS, read_chunk
 
 
 def evaluate(pipeline: Pipeline, run: Run, chunk: Chunk, part: tuple[int, int] | None = None) -> Arrival:
@@ -42,7 +46,7 @@ class _Work:
     """The records of a chunk, in parallel lists."""
 
     def __init__(self, pipeline: Pipeline, chunk: Chunk, first: int, last: int) -> None:
-        self._shapes, self._first = pipeline.records, first
+        self._shapes, self._chunk, self._first = pipeline.records, chunk, first
         self._spans = list(_spans_between(chunk, first, last))
         count = last - first + 1
         self._records: list[Any] = [None] * count
@@ -53,16 +57,31 @@ class _Work:
             self._indexes.setdefault(span.kind, []).extend(range(start, start + span.count))
             start += span.count
         if count:
-            self._read(Document(chunk.xml), first - chunk.first)
+            self._read()
             self._link(_headers(pipeline, chunk.headers))
         self._rejected = [index in self._violations for index in range(count)]
         self._stopped_at = dict.fromkeys(self._violations, 0)
         self._states = 0
 
-    def _read(self, document: Document, skipped: int) -> None:
-        self._elements = list(islice(record_elements(document.root), skipped, skipped + len(self._records)))
+    @cached_property
+    def _document(self) -> Document:
+        return Document(self._chunk.xml)
+
+    @cached_property
+    def _elements(self) -> list[Element]:
+        skipped = self._first - self._chunk.first
+        return list(islice(record_elements(self._document.root), skipped, skipped + len(self._records)))
+
+    def _read(self) -> None:
+        found = None
+        if self._first == self._chunk.first and len(self._records) >= MIN_RECORDS:
+            stencils = {kind: self._shapes[kind].stencils for kind in self._indexes}
+            found = read_chunk(self._chunk.xml, self._spans, stencils)
         for kind, indexes in self._indexes.items():
-            records, faults = self._shapes[kind].read(document, _pick(self._elements, indexes))
+            if found:
+                records, faults = self._shapes[kind].objects(found[kind], len(indexes))
+            else:
+                records, faults = self._shapes[kind].read(self._document, _pick(self._elements, indexes))
             _place(records, indexes, self._records)
             self._violations.update({indexes[index]: found for index, found in faults.items()})
 
@@ -78,7 +97,7 @@ class _Work:
                         self._violations.setdefault(index, []).append(_outside(link))
             start += span.count
 
-    def enter_state(self, steps: Iterable[Any], run: Run) -> None:
+    def enter_state(self, steps: Iterable[Step], run: Run) -> None:
         """All steps of a state see every record that is still accepted, so it collects every violation."""
         alive = list(compress(range(len(self._records)), map(not_, self._rejected)))
         touched = set()
@@ -89,9 +108,9 @@ class _Work:
                 indexes = [index for index in alive if isinstance(self._records[index], step.subjects)]
             if not indexes:
                 continue
-            for index, found in step.apply(
-                _pick(self._records, indexes), _pick(self._elements, indexes), run
-            ):
+            wants_xml = any(parameter.annotation is Element for parameter in step.parameters)
+            elements = _pick(self._elements, indexes) if wants_xml else []
+            for index, found in step.apply(_pick(self._records, indexes), elements, run):
                 own = self._violations.setdefault(indexes[index], [])
                 if found not in own:
                     own.append(found)

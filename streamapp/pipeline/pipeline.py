@@ -27,6 +27,7 @@ class FileCheck(ABC):
     """A ready-made check that looks at the whole file once the checks on groups are done."""
 
     spans_files = False  # it reads and holds keys, so such checks run one file at a time
+    files: Sequence[Path] = ()  # rules kept outside Python count as code
 
     def prepare(self, pipeline: "Pipeline") -> None:  # noqa: B027
         """Raises UsageError if the check does not fit the pipeline."""

@@ -8,7 +8,7 @@ import msgspec
 
 from streamapp.pipeline.model import Violation
 from streamapp.pipeline.run import Totals
-from streamapp.pipeline.shape import storable
+from streamapp.pipeline.shape import storable_lines
 from streamapp.xml.chunk import Chunk
 
 
@@ -95,18 +95,7 @@ class Stored(Protocol):
 
 
 def violations_json(violations: Sequence[Violation] | None) -> str | None:
-    if not violations:
-        return None
-    try:
-        return storable(msgspec.json.encode(violations))
-    except UnicodeEncodeError:
-        return violations_json([_encodable(violation) for violation in violations])
-
-
-def _encodable(violation: Violation) -> Violation:
-    return msgspec.structs.replace(
-        violation, message=violation.message.encode(errors="backslashreplace").decode()
-    )
+    return storable_lines([violations])[0] if violations else None
 
 
 def violations_from(json: str | None) -> list[Violation]:

@@ -15,6 +15,7 @@ from streamapp.pipeline.fields import Faults, Field, Unreadable
 from streamapp.pipeline.model import At, Part
 from streamapp.xml.extract import Column, Document, Extractor, Found
 from streamapp.xml.parser import Element
+from streamapp.xml.stencil import Stencils
 
 _MAX_NESTING = 20
 _encoder = msgspec.json.Encoder()
@@ -38,6 +39,7 @@ class Shape:
                 hint=f"Put a field for it on {outer[0].__name__}.",
             )
         self._extractor = Extractor(self.columns)
+        self.stencils = Stencils(self._extractor)
         row: Any = tuple[tuple(field.stored_type for field in self.fields)]  # type: ignore[misc]
         self._decoder = msgspec.json.Decoder(list[row])
 
@@ -47,9 +49,9 @@ class Shape:
 
     def read(self, document: Document, elements: Sequence[Element]) -> tuple[list[Any], Faults]:
         """One object for each element. A field that cannot be read is None and has a violation."""
-        return self._objects(self._extractor.extract(document, elements), len(elements))
+        return self.objects(self._extractor.extract(document, elements), len(elements))
 
-    def _objects(self, found: list[Found], count: int) -> tuple[list[Any], Faults]:
+    def objects(self, found: list[Found], count: int) -> tuple[list[Any], Faults]:
         faults: Faults = {}
         columns = {
             f.name: self._column(f, matches, faults) for f, matches in zip(self._read, found, strict=True)
@@ -62,7 +64,7 @@ class Shape:
 
     def _column(self, field: Field, found: Found, faults: Faults) -> list[Any]:
         if field.is_part:
-            matches, inner = self.parts[field.name]._objects(found.parts, len(found.texts))
+            matches, inner = self.parts[field.name].objects(found.parts, len(found.texts))
             for index, violations in inner.items():
                 named = [msgspec.structs.replace(v, field=f"{field.name}.{v.field}") for v in violations]
                 matches[index] = Unreadable(named)
@@ -91,8 +93,8 @@ class Shape:
         """Each object's fields as a JSON array, in the order of `fields`."""
         if not self.fields:
             return ["[]"] * len(objects)
-        rows = zip(*(self._checked(field, objects) for field in self.fields), strict=True)
-        return storable(_encoder.encode_lines(rows)).split("\n")[:-1]
+        columns = [self._checked(field, objects) for field in self.fields]
+        return storable_lines(list(zip(*columns, strict=True)))
 
     def _checked(self, field: Field, objects: Sequence[Any]) -> list[Any]:
         """A step may assign anything, and what is stored must be of the declared type."""
@@ -111,12 +113,23 @@ class Shape:
         return self._build(self._decoder.decode(f"[{','.join(rows)}]"))
 
 
-def storable(json: bytes) -> str:
-    """JSON that PostgreSQL can take apart: a NUL becomes the visible text \\x00."""
-    text = json.decode()
-    if "\\u0000" not in text:
-        return text
-    return "\\\\".join(piece.replace("\\u0000", "\\\\x00") for piece in text.split("\\\\"))
+def storable_lines(values: Sequence[Any]) -> list[str]:
+    """Each value as JSON that PostgreSQL can take apart: a NUL or lone surrogate becomes a visible escape."""
+    try:
+        text = _encoder.encode_lines(values).decode()
+        if "\\" not in text or "\\u0000" not in text:
+            return text.split("\n")[:-1]
+    except UnicodeEncodeError:
+        pass
+    return [_encoder.encode(_escaped(value)).decode() for value in msgspec.to_builtins(values)]
+
+
+def _escaped(value: Any) -> Any:
+    if isinstance(value, str):
+        return value.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+    if isinstance(value, dict):
+        return {name: _escaped(inner) for name, inner in value.items()}
+    return list(map(_escaped, value)) if isinstance(value, list | tuple) else value
 
 
 def _fields_of(cls: type[Part]) -> Iterable[Field]:

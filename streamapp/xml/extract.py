@@ -1,5 +1,6 @@
 """Reads the texts of all fields of many elements with one generated XSLT, so that no Python runs per node."""
 
+import re
 import threading
 import uuid
 from collections.abc import Sequence
@@ -13,8 +14,9 @@ from streamapp.xml.xpath import FieldPath
 
 _XSL = "http://www.w3.org/1999/XSL/Transform"
 _OURS = "urn:streamapp:extract"
-_RARE = "\x7f"
-_STAND_IN = uuid.uuid4().hex  # for documents that do hold the rare character
+SEPARATOR = "\x7f"
+_SEPARATOR_REFERENCE = re.compile(rb"&#(?:x0*7[fF]|0*127);")
+_STAND_IN = uuid.uuid4().hex  # for documents that do hold that rare character
 _AT_ONCE = 128  # lxml builds a node set in quadratic time
 _given = threading.local()
 
@@ -40,7 +42,7 @@ class Document:
 
     def __init__(self, xml: bytes) -> None:
         self.root = parse(xml)
-        self.separator = _STAND_IN if _RARE.encode() in xml else _RARE
+        self.separator = separator_for(xml)
         self.namespace = self._only_namespace(xml)
 
     def _only_namespace(self, xml: bytes) -> str | None:
@@ -58,23 +60,34 @@ class Document:
 
 class Extractor:
     def __init__(self, columns: Sequence[Column]) -> None:
-        self._columns = columns
+        self.columns = columns
         self._transforms: dict[tuple[str | None, str], etree.XSLT] = {}
 
     def extract(self, document: Document, elements: Sequence[Element]) -> list[Found]:
+        return self.take_apart(self.text(document, elements), document.separator)
+
+    def take_apart(self, text: str, separator: str = SEPARATOR) -> list[Found]:
+        return _take_apart(text, self.columns, separator, 0)
+
+    def text(self, document: Document, elements: Sequence[Element]) -> str:
+        """All matches in one string, element by element and column by column, with marks between them."""
         namespace = None if elements[0] is document.root else document.namespace
         key = (namespace, document.separator)
         transform = self._transforms.get(key)
         if transform is None:
             if len(self._transforms) > 64:  # partners choose the namespaces
                 self._transforms.clear()
-            transform = self._transforms[key] = _compile(self._columns, *key)
+            transform = self._transforms[key] = _compile(self.columns, *key)
         _given.elements = list(elements)
         try:
-            text = transform(document.root).getroot().text or ""
+            return transform(document.root).getroot().text or ""
         finally:
             del _given.elements
-        return _take_apart(text, self._columns, document.separator, 0)
+
+
+def separator_for(xml: bytes) -> str:
+    is_taken = SEPARATOR.encode() in xml or (b"#" in xml and _SEPARATOR_REFERENCE.search(xml))
+    return _STAND_IN if is_taken else SEPARATOR
 
 
 def _marks(separator: str, depth: int) -> tuple[str, str]:

@@ -1,5 +1,6 @@
 """libxml2, set up so that a file can reach nothing but itself and the DTD folder."""
 
+import re
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -17,6 +18,9 @@ _LIMIT_ERRORS = {"ERR_RESOURCE_LIMIT", "ERR_ENTITY_LOOP", "ERR_NAME_TOO_LONG"}
 _LIMITS = (
     f"The limits are {MAX_DEPTH} levels, entities that expand to five times the file, "
     "and 10,000,000 bytes in one value unless the pipeline sets huge_text=True."
+)
+_IN_UTF_8 = re.compile(
+    rb"""(?:\xef\xbb\xbf)?\s*<(?:\?xml\s(?:(?![^>]*encoding)|[^>]*encoding=.(?i:utf-8)["'])|[!\w][^\0])"""
 )
 
 
@@ -67,6 +71,7 @@ class GrowingTree(DtdFolder):
 
     def __init__(self, *, dtd: Path | None = None, huge_text: bool = False) -> None:
         super().__init__(dtd)
+        self.is_plain = False  # in UTF-8 and with no DTD, so that its elements mean the same in a chunk
         self._root: Element | None = None
         self._empty = True
         self._options = input_options(huge_text=huge_text)
@@ -91,7 +96,9 @@ class GrowingTree(DtdFolder):
             self._prolog.append(head)
             self._feed(head)
             if (root := self.root) is not None:
-                data, self._prolog = b"".join([*self._prolog, data]), None
+                prolog, self._prolog = b"".join(self._prolog), None
+                self.is_plain = bool(_IN_UTF_8.match(prolog)) and b"<!DOCTYPE" not in prolog
+                data = prolog + data
                 self._root, self._parser = None, self._new_parser(str(root.tag))
         for start in range(0, len(data), _FEED_BYTES):
             self._feed(data[start : start + _FEED_BYTES])
@@ -137,6 +144,27 @@ def _explain(entry: Any, *, at_end: bool) -> BadFileError:
 def parse(xml: bytes) -> Element:
     """Parses XML that we serialised ourselves, and so has no DTD and has passed the limits."""
     return etree.fromstring(xml, etree.XMLParser(huge_tree=True, collect_ids=False, resolve_entities=False))
+
+
+class Proofreader:
+    """Parses XML that has no DTD. As the parser's target it wants no events, so nothing is built."""
+
+    def __init__(self) -> None:
+        self._parser = etree.XMLParser(target=self, resolve_entities=False)  # type: ignore[call-overload]
+
+    def close(self) -> None:
+        """The one method that lxml demands of a target."""
+
+    def finds_no_fault(self, xml: bytes) -> bool:
+        try:
+            etree.fromstring(xml, self._parser)
+        except etree.XMLSyntaxError:
+            return False
+        return not self._parser.error_log
+
+
+def written_name(element: Element) -> str:
+    return f"{element.prefix}:{local_name(element.tag)}" if element.prefix else local_name(element.tag)
 
 
 def local_name(tag: object) -> str:

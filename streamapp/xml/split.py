@@ -16,9 +16,10 @@ from lxml import etree
 
 from streamapp.xml.chunk import HOLDER, Chunk, Context, Span, record_elements
 from streamapp.xml.context import Copy, Needs, OpenGroup
-from streamapp.xml.parser import MAX_DEPTH, BadFileError, Element, GrowingTree, local_name, parse
 from streamapp.xml.padding import without_padding
+from streamapp.xml.parser import MAX_DEPTH, BadFileError, Element, GrowingTree, parse, written_name
 from streamapp.xml.route import Route
+from streamapp.xml.stretch import Stretches
 
 CHUNK_BYTES = 2**19
 _CUT = "cut"  # the parser drops the file's own comments, so this one is unmistakable
@@ -60,6 +61,7 @@ class Splitter:
         self._layout, self._chunk_bytes = layout, chunk_bytes
         self._tree = GrowingTree(dtd=layout.dtd, huge_text=layout.huge_text)
         self._top = _Holder(None, layout.route(), 0, None, None)
+        self._stretches = Stretches(self._tree, self._top.route)
         self._chunks = self._groups = self._open_record_bytes = 0
         self._unfinished: Element | None = None
         self._first_group: OpenGroup | None = None
@@ -73,7 +75,9 @@ class Splitter:
     def split(self, pieces: Iterable[bytes]) -> Iterator[Chunk]:
         """Raises `BadFileError`, possibly after some chunks; `remains()` then replaces them all."""
         for portion in _portions(without_padding(pieces), self._chunk_bytes):
-            self._tree.feed(portion)
+            self._stretches.feed(portion)
+            if len(portion) < self._chunk_bytes:  # the last one, so a small file makes a single chunk
+                break
             self._look_at_portion(len(portion))
             if self._spans or self._closed:
                 yield self._cut()
@@ -109,7 +113,7 @@ class Splitter:
 
     def _visit_all(self, holder: _Holder, children: list[Element], finished: bool) -> None:
         last = None if finished else children[-1]
-        routes, span = holder.route, None
+        routes, span, skipped = holder.route, None, self._stretches.skipped_after
         for child in children:
             route = routes[child.tag]  # type: ignore[index]
             if route.record is None:
@@ -124,8 +128,9 @@ class Splitter:
             else:
                 if span is None or span.kind is not route.record:
                     span = self._span(route.record, holder.group)
-                span.count += 1
-                self.records += 1
+                count = 1 + skipped.pop(child, 0)
+                span.count += count
+                self.records += count
 
     def _visit_other(self, holder: _Holder, child: Element, route: Route, finished: bool) -> None:
         before = self.records
@@ -180,7 +185,7 @@ class Splitter:
     def _cut(self) -> Chunk:
         self._chunks += 1
         headers = sorted(self._headers.values(), key=lambda header: header.number)
-        xml = self._take_records() if self._spans else b""
+        xml = self._stretches.restore(self._take_records()) if self._spans else b""
         if len(xml) > self._layout.max_record_mb * 2**20:
             for position, record in enumerate(record_elements(parse(xml)), self._first):
                 self._check_size(position, len(etree.tostring(record, encoding="utf-8", with_tail=False)))
@@ -205,7 +210,7 @@ class Splitter:
         for holder in self._open_holders():
             element = holder.element
             assert element is not None
-            closing = f"</{f'{element.prefix}:' if element.prefix else ''}{local_name(element.tag)}>{closing}"
+            closing = f"</{written_name(element)}>{closing}"
             del element[:-1]
         return xml[: xml.rindex(f"<!--{_CUT}-->".encode())] + closing.encode()
 

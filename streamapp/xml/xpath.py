@@ -28,9 +28,7 @@ class FieldPath:
         try:
             probed = etree.XPath(text)(etree.Element("probe"))
             self.selects_nodes, self.is_number = isinstance(probed, list), isinstance(probed, float)
-            for token, following in zip(self._tokens, self._tokens[2:], strict=False):
-                if token.role == "function":
-                    _check_function(token.text, has_arguments=following.text != ")")
+            self._check_predicates()
         except etree.XPathError as error:
             raise ValueError(f"{text!r} is not XPath 1.0: {error}") from None
         if any(depth < 0 for depth in self._depths()):
@@ -38,6 +36,17 @@ class FieldPath:
                 f"{text!r} leaves its element. Start at the element itself, as in 'Id' or './/Id', "
                 "and read what lies around it through a Group"
             )
+
+    def _check_predicates(self) -> None:
+        """An empty probe reaches no predicate, so each function call is tried on its own."""
+        opened = []
+        for index, token in enumerate(self._tokens):
+            if token.text == "$":
+                raise etree.XPathError("there are no variables")
+            if token.text == "(":
+                opened.append(index - 1)
+            elif token.text == ")" and self._tokens[start := opened.pop()].role == "function":
+                _check_call([word.text for word in self._tokens[start : index + 1]])
 
     def for_namespace(self, prefix: str | None) -> str:
         """The path for a document whose elements all have `prefix` and whose attributes have none.
@@ -85,6 +94,20 @@ class FieldPath:
         return (self._tokens + [_Token("", "other")] * distance)[distance:]
 
     @property
+    def looks_at_values(self) -> "FieldPath | None":
+        """The start of the path, without which it finds nothing. None if names and positions alone decide."""
+        words = [token.text for token in self._tokens]
+        plain = [role in ("element", "attribute") or text in ("/", "//", "@") for text, role in self._tokens]
+        plain[0] = plain[0] or words[0] == "."
+        if not self.selects_nodes or "|" in words:
+            return FieldPath(".")
+        if all(
+            is_plain or word in "[]" or word.isdigit() for is_plain, word in zip(plain, words, strict=True)
+        ):
+            return None
+        return FieldPath("".join(words[: plain.index(False)]).rstrip("/@") or ".")
+
+    @property
     def searches(self) -> bool:
         return any(t.text == "//" or (t.role == "axis" and "descendant" in t.text) for t in self._tokens)
 
@@ -121,13 +144,13 @@ def _reads_all_content(token: _Token, after: _Token, second: _Token) -> bool:
     return token == ("*", "element")
 
 
-def _check_function(name: str, *, has_arguments: bool) -> None:
-    """Predicates are not evaluated on an empty probe, so an unknown function in one would pass."""
+def _check_call(words: list[str]) -> None:
     try:
-        etree.XPath(f"{name}({'.' if has_arguments else ''})")(etree.Element("probe"))
+        etree.XPath(f"self::*[{' '.join(words)}]")(etree.Element("probe"))
     except etree.XPathError as error:
         if "Unregistered" in str(error):
-            raise etree.XPathError(f"there is no function {name}()") from None
+            raise etree.XPathError(f"there is no function {words[0]}()") from None
+        raise etree.XPathError(f"{error} in {words[0]}()") from None
 
 
 def _tokenise(text: str) -> Iterator[_Token]:

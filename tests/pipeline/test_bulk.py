@@ -21,10 +21,14 @@ def bulk(shared_data):
 def pipeline_for(facts, dtd):
     class Base(Record):
         id: Annotated[str, At(facts["id_path"]), Key]
-        number: Annotated[Decimal | None, At(facts.get("sum_path", "absent")), Sum]
+        numbers: Annotated[list[Decimal], At(facts.get("sum_path", "absent"))]
+        total: Annotated[Decimal, Sum] = Decimal(0)
+
+    def add_up(record: Base):
+        record.total = sum(record.numbers)
 
     records = [type(path.split("/")[-1], (Base,), {}, path=path) for path in facts["record_paths"]]
-    return Pipeline("bulk", records=records, dtd=dtd)
+    return Pipeline("bulk", records=records, steps={"ADDED": [add_up]}, dtd=dtd)
 
 
 @pytest.mark.parametrize("size", [1000, 2**19])
@@ -39,8 +43,8 @@ def test_every_file_agrees_with_its_facts(bulk, size, tmp_path):
             "by_tag": {kind: kinds.count(kind) for kind in set(kinds)},
             "first_id": result.records[0].id,
             "last_id": result.records[-1].id,
-            "sum": str(result.outcome.sums["number"]),
-            "values_summed": sum(number is not None for number in result.values("number")),
+            "sum": str(result.outcome.sums["total"]),
+            "values_summed": sum(map(len, result.values("numbers"))),
         }
         assert found == {key: facts.get(key, {"sum": "0"}.get(key, 0)) for key in found}, name
 

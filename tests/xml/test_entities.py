@@ -56,7 +56,8 @@ def test_a_dtd_that_is_not_needed_may_be_absent(name):
 @pytest.mark.parametrize("item", ["<item>1&ndash;2</item>", '<item a="1&ndash;2"/>'])
 @pytest.mark.parametrize("warnings", [0, 300])
 def test_an_undefined_entity_never_leaves_a_shortened_value(doctype, item, warnings):
-    found = refusal(f"{doctype}<r>{'<x xmlns=%r/>' % 'relative' * warnings}{item}</r>")
+    noise = '<x xmlns="relative"/>' * warnings
+    found = refusal(f"{doctype}<r>{noise}{item}</r>")
     assert "'ndash'" in found
     assert "dtd=" in found
 

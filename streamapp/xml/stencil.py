@@ -1,0 +1,148 @@
+"""Reads a chunk without parsing it, where its records differ in their values and hardly in their tags.
+
+A stencil is one record's tags as a pattern, with a slot for each text and attribute. Which slots a field
+takes is for libxml2 to say: the extractor reads a sample whose values are the numbers of their slots.
+libxml2 also decodes the values. A chunk in which any record fits no stencil is parsed as usual.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from lxml import etree
+
+from streamapp.xml.chunk import HOLDER, Span
+from streamapp.xml.extract import SEPARATOR, Column, Document, Extractor, Found, separator_for
+from streamapp.xml.parser import parse
+
+MIN_RECORDS = 64
+_MAX_STENCILS = 32
+# Making a stencil costs as much as parsing its record 200 times, so that is rationed, by its tags.
+_MAX_ALLOWANCE = 1000
+_BYTES_PER_TAG_ALLOWED = 2**15
+
+_TAG = re.compile(rb"""<(?:[^"'>]++|"[^"]*"|'[^']*')*+>""")
+_VALUE = re.compile(rb"""("[^"]*"|'[^']*'|(?<=>)(?=<))""")
+_PREFIX = re.compile(rb"[^\s</=:]+(?=:)")
+_SLOT = re.compile(rb"_([0-9]+)_")
+_ANCESTORS = re.compile(rb'(?:[^<]*+<(?:/|[^>]* %b="")[^>]*+>)*+' % re.escape(HOLDER.encode()))
+
+
+class _Stencil(NamedTuple):
+    pattern: re.Pattern[bytes]
+    groups: tuple[int, ...]
+    form: bytes  # the extractor's text for one record, with a %b for each of the groups
+
+
+class Stencils:
+    """Those of one record class. Threads share them, so the list is replaced and never changed."""
+
+    def __init__(self, extractor: Extractor) -> None:
+        self.extractor = extractor
+        self._known: list[_Stencil] = []
+        self._allowance = _MAX_ALLOWANCE
+
+    def allow_for(self, size: int) -> None:
+        self._allowance = min(self._allowance + size // _BYTES_PER_TAG_ALLOWED, _MAX_ALLOWANCE)
+
+    def read(self, xml: bytes, position: int, count: int, texts: list[bytes]) -> int | None:
+        """Adds the texts of `count` records, and gives the position after them."""
+        pattern, groups, form = self._known[0] if self._known else (None, (), b"")
+        for _ in range(count):
+            if not (pattern and (match := pattern.match(xml, position))):
+                if (fitting := self._fitting(xml, position)) is None:
+                    return None
+                (pattern, groups, form), match = fitting
+            texts.append(form % match.group(*groups))
+            position = match.end()
+        return position
+
+    def _fitting(self, xml: bytes, position: int) -> tuple[_Stencil, re.Match[bytes]] | None:
+        if ancestors := _ANCESTORS.match(xml, position):
+            position = ancestors.end()
+        for stencil in self._known:
+            if match := stencil.pattern.match(xml, position):
+                return stencil, match
+        tags = _tags_of_record(xml, position, self._allowance)
+        if not tags:
+            return None
+        self._allowance -= len(tags)
+        made = _make(b"".join(tags), self.extractor)
+        if not (made and (match := made.pattern.match(xml, position))):
+            return None
+        self._known = [*self._known[1 - _MAX_STENCILS :], made]
+        return made, match
+
+
+def read_chunk(
+    xml: bytes, spans: Iterable[Span], stencils: Mapping[str, Stencils]
+) -> dict[str, list[Found]] | None:
+    """For each class in `stencils`, what its extractor would find. None if the chunk needs parsing."""
+    if separator_for(xml) != SEPARATOR:
+        return None
+    for own in stencils.values():
+        own.allow_for(len(xml))
+    texts: dict[str, list[bytes]] = {kind: [] for kind in stencils}
+    position = 0
+    for span in spans:
+        end = stencils[span.kind].read(xml, position, span.count, texts[span.kind])
+        if end is None:
+            return None
+        position = end
+    return {kind: own.extractor.take_apart(_decoded(texts[kind])) for kind, own in stencils.items()}
+
+
+def _decoded(texts: list[bytes]) -> str:
+    return "".join(parse(b"<texts>%b</texts>" % b"".join(texts)).itertext())  # type: ignore[arg-type]
+
+
+def _tags_of_record(xml: bytes, position: int, at_most: int) -> list[bytes] | None:
+    tags, depth = [], 0
+    for _, match in zip(range(at_most), _TAG.finditer(xml, position), strict=False):
+        tags.append(tag := match[0])
+        depth += -1 if tag.startswith(b"</") else not tag.endswith(b"/>")
+        if not depth:
+            return tags
+    return None
+
+
+def _make(tags: bytes, extractor: Extractor) -> _Stencil | None:
+    pieces = _VALUE.split(tags)
+    markup, quotes = pieces[::2], [value[:1] for value in pieces[1::2]]
+    pieces[1::2] = [b"%b_%d_%b" % (quote, slot, quote) for slot, quote in enumerate(quotes)]
+    prefixes = set(_PREFIX.findall(b"".join(markup))) - {b"xml", b"xmlns"}
+    declared = b"".join(b' xmlns:%b="urn:%d"' % (prefix, number) for number, prefix in enumerate(prefixes))
+    try:
+        sample = Document(b"<sample%b>%b</sample>" % (declared, b"".join(pieces)))
+    except etree.XMLSyntaxError:  # a reserved namespace cannot be replaced by a number
+        return None
+    if any(sample.root[0].xpath(path) for path in _where_values_decide(extractor.columns, ".")):
+        return None
+    text = extractor.text(sample, [sample.root[0]]).encode()
+    taken = [int(slot) for slot in _SLOT.findall(text)]
+    group_of = {slot: group for group, slot in enumerate(sorted(set(taken)), 2)}
+    pattern = [rb"()[^<]*+", re.escape(markup[0])]
+    for slot, quote in enumerate(quotes):
+        pattern += [quote, _value_pattern(quote, taken=slot in group_of), quote, re.escape(markup[slot + 1])]
+    # Without a break between two slots, the end of one and the start of the next could be read as one sign.
+    form = _SLOT.sub(b"%b", text.replace(b"__", b"_<break/>_"))
+    # The empty first group stands in, because asking a match for no group gives all of it.
+    groups = tuple(group_of[slot] for slot in taken) or (1,)
+    return _Stencil(re.compile(b"".join(pattern)), groups, form if taken else form + b"%b")
+
+
+def _where_values_decide(columns: Iterable[Column], base: str) -> Iterator[str]:
+    """If one of these paths finds something in a sample, it cannot stand for records with other values."""
+    for column in columns:
+        for path in column.paths:
+            if start := path.looks_at_values:
+                yield f"{base}/{start.for_namespace(None)}"
+            elif column.parts:
+                yield from _where_values_decide(column.parts, f"{base}/{path.for_namespace(None)}")
+
+
+def _value_pattern(quote: bytes, *, taken: bool) -> bytes:
+    if not taken:
+        return b"[^%b]*+" % (quote or b"<")
+    # The values are decoded as text, where these characters would mean something else than in an attribute.
+    return rb"([^%b\t\n\r>]*+)" % quote if quote else b"([^<]*+)"
