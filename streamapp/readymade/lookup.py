@@ -53,7 +53,9 @@ class Lookup:
     def __call__(self, records: list[Record], run: Run) -> None:
         url = run.connections.get(self._connection)
         if url is None:
-            raise UsageError(f"{self._name}: there is no such connection.", hint=_how_to_set(self._connection))
+            raise UsageError(
+                f"{self._name}: there is no such connection.", hint=_how_to_set(self._connection)
+            )
         by_key: dict[Any, list[Record]] = {}
         for record in records:
             if (key := getattr(record, self._key, None)) is not None:
@@ -93,18 +95,22 @@ class Lookup:
         except _OUTAGES as error:
             with suppress(asyncpg.InterfaceError):  # the pool has taken a broken connection back already
                 connection.terminate()
-            raise OutageError(f"{self._name}: the database does not answer ({type(error).__name__}).") from None
+            raise OutageError(
+                f"{self._name}: the database does not answer ({type(error).__name__})."
+            ) from None
         except (asyncpg.PostgresError, asyncpg.InterfaceError) as error:
             raise StreamappError(f"{self._name}: the query failed: {error}") from None
         finally:
             await pool.release(connection)
 
-    async def _connect(self, pool: asyncpg.Pool) -> Any:
+    async def _connect(self, pool: asyncpg.Pool) -> "asyncpg.pool.PoolConnectionProxy[asyncpg.Record]":
         """Errors are named by their type alone: their texts quote parts of the URL."""
         try:
             return await pool.acquire(timeout=_CONNECT_SECONDS)
         except _OUTAGES as error:
-            raise OutageError(f"{self._name}: the database cannot be reached ({type(error).__name__}).") from None
+            raise OutageError(
+                f"{self._name}: the database cannot be reached ({type(error).__name__})."
+            ) from None
         except (asyncpg.PostgresError, asyncpg.InterfaceError, ValueError) as error:
             raise StreamappError(
                 f"{self._name}: cannot log in ({type(error).__name__}).", hint="Check the connection's URL."

@@ -13,9 +13,11 @@ from streamapp.xml.xpath import FieldPath
 _MAX_FIELDS = 1000  # of a record with its parts; a view can have 1600 columns
 _MAX_LEVELS = 16
 _MAX_IN_HEADER = 1000  # elements and attributes under one child of a group, which is held in memory
-_ID_WORDS = ("id", "key", "uuid", "guid", "reference", "ref", "sku", "isbn")
+_ID_WORDS = ("id", "key", "uuid", "guid", "reference", "ref", "sku", "isbn", "aid", "pid", "pmid")
 _CODE_WORDS = {*_ID_WORDS, "identifier", "code", "cd", "number", "no", "nr", "nb", "zip", "postcode", "phone"}
 _CODE_WORDS |= {"fax", "uid", "ean", "gtin", "version", "name", "nm", "title"}
+_CODE_WORDS |= {"gln", "iban", "issn", "mpn", "upc"}
+_GRAND_WORDS = {"payable", "grand", "gross"}
 _MONEY_WORDS = {"amount", "amt", "price", "total", "sum", "cost"}
 
 
@@ -103,6 +105,10 @@ class Plan:
             place = _Place(node, _levels(node, without=self._on_the_way))
             fields = [one for c in header if c not in bulky for one in self._fields(place.child(c))]
             _mark(fields, with_sum=False)
+            for own in fields:
+                # A sample shows few headers, and a missing value in one would reject all its records.
+                if own.how_many == "one" and not own.marker:
+                    own.how_many = "optional"
             self._groups[node] = outer
             if fields:
                 left_out = [child.name for child in bulky]
@@ -127,7 +133,9 @@ class Plan:
         if len(fields) == 1 and only.path == ".":
             yield replace(only, steps=steps, path=place.path, how_many="list")
         elif len(fields) == 1 and only.how_many == "one" and not only.path.endswith(")"):
-            yield replace(only, steps=[*steps, *only.steps], path=f"{place.path}/{only.path}", how_many="list")
+            yield replace(
+                only, steps=[*steps, *only.steps], path=f"{place.path}/{only.path}", how_many="list"
+            )
         else:
             yield Field(steps, place.path, self._part(node, fields), "list")
 
@@ -143,7 +151,9 @@ class Plan:
         recurs = [step.name for step in node.line[self._top - 1 :]].count(node.name) > 2
         if node.cut_off or (node.children and place.levels_left <= 0) or (recurs and node.elements):
             path = f"{place.path}//text()[normalize-space()] | {place.path}//@*"
-            yield Field(steps, path, str, "list", note="nested too deeply for fields: all its values in order")
+            yield Field(
+                steps, path, str, "list", note="nested too deeply for fields: all its values in order"
+            )
             return
         strip = not any(step.keeps_space for step in node.line)
         children = list(node.children.values())
@@ -177,14 +187,21 @@ def _type(node: Node) -> type:
 
 
 def _mark(fields: Sequence[Field], *, with_sum: bool) -> None:
-    """The likeliest id becomes the Key, and the first amount a Sum."""
-    single = [(own, named[-1]) for own in fields if own.how_many != "list" and (named := words(own.steps[-1]))]
+    """The likeliest id becomes the Key, and the likeliest amount a Sum."""
+    single = [
+        (own, named[-1]) for own in fields if own.how_many != "list" and (named := words(own.steps[-1]))
+    ]
     ids = [own for own, noun in single if noun in _ID_WORDS and own.type is str and own.how_many == "one"]
     if ids:
         min(ids, key=lambda own: len(own.steps)).marker = "Key"
     amounts = [own for own, noun in single if noun in _MONEY_WORDS and own.type is Decimal]
     if amounts and with_sum:
-        min(amounts, key=lambda own: (own.how_many != "one", len(own.steps))).marker = "Sum"
+        min(amounts, key=_rank_as_sum).marker = "Sum"
+
+
+def _rank_as_sum(own: Field) -> tuple[bool, bool, int]:
+    named = words(own.steps[-1])
+    return own.how_many != "one", _GRAND_WORDS.isdisjoint(named[-2:]), len(own.steps)
 
 
 def _levels(node: Node, without: Container[Node] = ()) -> int:

@@ -8,7 +8,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, count
 
 _MAX_BYTES = 56  # PostgreSQL cuts a column's name at 63
-_VIEW_COLUMNS = ("file_id", "file_name", "sender", "run_id", "position", "state", "violations")
+_VIEW_COLUMNS = (
+    "file_id",
+    "file_name",
+    "sender",
+    "run_id",
+    "position",
+    "state",
+    "violations",
+    "group_number",
+)
 _TYPES = ("bool", "date", "datetime", "int", "list", "str")
 _UNFIT_FOR_FIELDS = {*keyword.kwlist, *_VIEW_COLUMNS, *_TYPES, "mro", "self"}
 _UNFIT_FOR_CLASSES = (
@@ -30,7 +39,9 @@ def field_names(paths: Sequence[Sequence[str]]) -> list[str]:
     chosen = [own.pop(0) for own in options]
     for _ in range(max(map(len, options), default=0)):
         doubled = {name for name, times in Counter(chosen).items() if times > 1}
-        chosen = [own.pop(0) if own and name in doubled else name for name, own in zip(chosen, options, strict=True)]
+        chosen = [
+            own.pop(0) if own and name in doubled else name for name, own in zip(chosen, options, strict=True)
+        ]
     taken: set[str] = set()
     return [_first_free(chain([name], (f"{name}_{n}" for n in count(2))), taken) for name in chosen]
 

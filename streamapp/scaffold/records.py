@@ -15,6 +15,7 @@ _RECORD_WORDS = {"record", "row", "transaction", "tx", "txn", "ntry", "payment",
 _LIKELY_WORDS = {"article", "entry", "event", "item", "order", "page", "product", "revision"}
 _FILLER_WORDS = {"inf", "info", "details", "dtls", "data"}
 _HEADER_ENDINGS = ("header", "head", "hdr", "info", "meta", "metadata", "summary", "trailer", "footer")
+_SUPPORT_WORDS = {"link", "map", "mapping", "schema", "style"}
 _IDS = {"@id", "@key"}
 _MAX_DOCUMENT_WEIGHT = 20_000  # above it, a document's lines are records of their own
 _MAX_RECORD_BYTES = 16 * 2**20
@@ -32,6 +33,8 @@ def find_records(root: Node) -> list[Node]:
     kinds = _with_siblings(main)
     if len(kinds) > _MAX_KINDS and len(kinds) == len(main.parent.elements):
         return [merged(kinds, "*", main.parent)]
+    if all(map(_only_wraps, kinds)):
+        return [child for kind in kinds for child in kind.elements]
     return kinds + _in_other_sections(main)
 
 
@@ -118,13 +121,19 @@ def _only_holds(outer: Node, inner: Node) -> bool:
     return is_bulk and (each >= 50 or list(outer.children.values()) == [inner])
 
 
+def _only_wraps(node: Node) -> bool:
+    """As in <changes><add><node id="1"/><way id="2"/></add></changes>."""
+    inside = node.children.values()
+    return bool(inside) and not _is_likely(node) and all("@id" in child.children for child in inside)
+
+
 def _with_siblings(main: Node) -> list[Node]:
     assert main.parent
     return [node for node in main.parent.elements if node is main or _is_other_kind(node, main)]
 
 
 def _is_other_kind(node: Node, main: Node) -> bool:
-    if not node.children or _is_header(node):
+    if not node.children or _is_header(node) or _noun(node) in _SUPPORT_WORDS:
         return False
     shared = node.children.keys() & main.children.keys()
     if shared & _IDS or (_noun(node) == _noun(main) and _is_likely(node)):

@@ -13,7 +13,11 @@ _MODULES = {date: "datetime", datetime: "datetime", Decimal: "decimal"}
 
 def literal(value: object) -> str:
     """Python source for a value, so that nothing in a sample can become code."""
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, str) and value.isprintable() else repr(value)
+    return (
+        json.dumps(value, ensure_ascii=False)
+        if isinstance(value, str) and value.isprintable()
+        else repr(value)
+    )
 
 
 def pipeline_source(name: str, plan: Plan, options: Mapping[str, object]) -> str:
@@ -52,7 +56,9 @@ def _imports(plan: Plan) -> Iterator[str]:
     fields = [field for made in plan.classes for field in made.fields]
     yield "from collections.abc import Iterator"
     for module in dict.fromkeys(_MODULES.values()):
-        used = [t.__name__ for t, home in _MODULES.items() if home == module and any(f.type is t for f in fields)]
+        used = [
+            t.__name__ for t, home in _MODULES.items() if home == module and any(f.type is t for f in fields)
+        ]
         if used:
             yield f"from {module} import {', '.join(used)}"
     yield "from typing import Annotated"
@@ -87,7 +93,9 @@ def template_source(plan: Plan) -> str:
     several = len(plan.records) > 1
     for made in plan.records:
         if several:
-            lines.append(f'  {{% {"if" if made is plan.records[0] else "elif"} record|kind == "{made.name}" %}}')
+            lines.append(
+                f'  {{% {"if" if made is plan.records[0] else "elif"} record|kind == "{made.name}" %}}'
+            )
         lines.append(f"  <{made.name}>")
         if made.group:
             example = f"{{{{ record.{made.link}.{made.group.fields[0].name} }}}}"

@@ -90,7 +90,9 @@ def survey(sample: Path, dtd: Path | None) -> Survey:
         hint = "Pass that folder as --dtd." if "dtd=" in str(error) else "Mend it, or take another sample."
         raise UsageError(f"{sample}: {error}", hint=hint) from None
     except (OSError, EOFError, zlib.error) as error:
-        raise UsageError(f"{sample} cannot be read: {error}.", hint="Name an XML file as the sample.") from None
+        raise UsageError(
+            f"{sample} cannot be read: {error}.", hint="Name an XML file as the sample."
+        ) from None
 
 
 def merged(nodes: Sequence[Node], name: str, parent: Node | None) -> Node:

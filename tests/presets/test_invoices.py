@@ -7,70 +7,10 @@ import pytest
 from lxml import etree
 
 from streamapp import try_file
+from streamapp.presets import invoices
 
 UBL = (Path(__file__).parents[2] / "examples" / "invoice.xml").read_text()
-
-
-def _cii_line(number, quantity, price, amount):
-    return f"""<IncludedSupplyChainTradeLineItem>
-      <AssociatedDocumentLineDocument><LineID>{number}</LineID></AssociatedDocumentLineDocument>
-      <SpecifiedLineTradeAgreement>
-        <NetPriceProductTradePrice><ChargeAmount>{price}</ChargeAmount></NetPriceProductTradePrice>
-      </SpecifiedLineTradeAgreement>
-      <SpecifiedLineTradeDelivery><BilledQuantity>{quantity}</BilledQuantity></SpecifiedLineTradeDelivery>
-      <SpecifiedLineTradeSettlement><SpecifiedTradeSettlementLineMonetarySummation>
-        <LineTotalAmount>{amount}</LineTotalAmount>
-      </SpecifiedTradeSettlementLineMonetarySummation></SpecifiedLineTradeSettlement>
-    </IncludedSupplyChainTradeLineItem>"""
-
-
-def _cii_tax(taxable, rate, amount):
-    return f"""<ApplicableTradeTax>
-      <CalculatedAmount>{amount}</CalculatedAmount><TypeCode>VAT</TypeCode><BasisAmount>{taxable}</BasisAmount>
-      <CategoryCode>S</CategoryCode><RateApplicablePercent>{rate}</RateApplicablePercent>
-    </ApplicableTradeTax>"""
-
-
-def _cii_adjustment(is_charge, amount):
-    return f"""<SpecifiedTradeAllowanceCharge>
-      <ChargeIndicator>
-        <udt:Indicator>{is_charge}</udt:Indicator>
-      </ChargeIndicator><ActualAmount>{amount}</ActualAmount>
-    </SpecifiedTradeAllowanceCharge>"""
-
-
-CII = f"""<rsm:CrossIndustryInvoice xmlns:rsm="urn:un:unece:uncefact:data:standard:CrossIndustryInvoice:100"
-    xmlns="urn:un:unece:uncefact:data:standard:ReusableAggregateBusinessInformationEntity:100"
-    xmlns:udt="urn:un:unece:uncefact:data:standard:UnqualifiedDataType:100">
-  <rsm:ExchangedDocumentContext><GuidelineSpecifiedDocumentContextParameter>
-    <ID>urn:cen.eu:en16931:2017</ID>
-  </GuidelineSpecifiedDocumentContextParameter></rsm:ExchangedDocumentContext>
-  <rsm:ExchangedDocument><ID>2026/03/117</ID><TypeCode>380</TypeCode>
-    <IssueDateTime><udt:DateTimeString format="102">20260302</udt:DateTimeString></IssueDateTime>
-  </rsm:ExchangedDocument>
-  <rsm:SupplyChainTradeTransaction>
-    {_cii_line(1, 2, "125.00", "250.00")}{_cii_line(2, 5, "12.00", "60.00")}
-    <ApplicableHeaderTradeAgreement>
-      <SellerTradeParty><Name>Beispiel Bürobedarf GmbH</Name></SellerTradeParty>
-      <BuyerTradeParty><Name>Muster Werkstatt KG</Name></BuyerTradeParty>
-    </ApplicableHeaderTradeAgreement>
-    <ApplicableHeaderTradeSettlement>
-      <InvoiceCurrencyCode>EUR</InvoiceCurrencyCode>
-      {_cii_tax("240.00", 19, "45.60")}{_cii_tax("60.00", 7, "4.20")}
-      {_cii_adjustment("false", "20.00")}{_cii_adjustment("true", "10.00")}
-      <SpecifiedTradePaymentTerms>
-        <DueDateDateTime><udt:DateTimeString format="102">20260401</udt:DateTimeString></DueDateDateTime>
-      </SpecifiedTradePaymentTerms>
-      <SpecifiedTradeSettlementHeaderMonetarySummation>
-        <LineTotalAmount>310.00</LineTotalAmount><ChargeTotalAmount>10.00</ChargeTotalAmount>
-        <AllowanceTotalAmount>20.00</AllowanceTotalAmount><TaxBasisTotalAmount>300.00</TaxBasisTotalAmount>
-        <TaxTotalAmount currencyID="EUR">49.80</TaxTotalAmount><RoundingAmount>0.20</RoundingAmount>
-        <GrandTotalAmount>349.80</GrandTotalAmount><TotalPrepaidAmount>100.00</TotalPrepaidAmount>
-        <DuePayableAmount>250.00</DuePayableAmount>
-      </SpecifiedTradeSettlementHeaderMonetarySummation>
-    </ApplicableHeaderTradeSettlement>
-  </rsm:SupplyChainTradeTransaction>
-</rsm:CrossIndustryInvoice>"""
+CII = Path(invoices.__file__).with_name("sample.xml").read_text()
 CREDIT_NOTE = UBL.replace("InvoicedQuantity", "CreditedQuantity").replace("Invoice", "CreditNote")
 each_syntax = pytest.mark.parametrize("xml", [UBL, CREDIT_NOTE, CII], ids=["ubl", "credit note", "cii"])
 
@@ -102,7 +42,7 @@ def test_every_syntax_gives_the_same_values(run, xml):
     assert (report.accepted, report.sums, warnings(report)) == (1, {"payable": Decimal("250.00")}, [])
     found = values(report)
     assert {("id", "2026/03/117"), ("due", "2026-04-01"), ("vat", "49.80")} <= set(found)
-    assert {tag for tag, _ in set(found) ^ set(values(run(UBL)))} <= {"document", "categories", "subtotals"}
+    assert {tag for tag, _ in set(found) ^ set(values(run(UBL)))} <= {"document"}
 
 
 @each_syntax
@@ -162,8 +102,8 @@ def test_the_receipt_gives_both_amounts(run):
 
 
 def test_an_envelope_may_hold_many_invoices(run):
-    ubl = UBL.partition("?>")[2]
-    report = run(f'<Envelope xmlns="urn:any">{ubl}{CII}{ubl.replace(">100.00<", ">1<")}</Envelope>')
+    ubl, cii = UBL.partition("?>")[2], CII.partition("?>")[2]
+    report = run(f'<Envelope xmlns="urn:any">{ubl}{cii}{ubl.replace(">100.00<", ">1<")}</Envelope>')
     assert (report.records, report.accepted, report.sums) == (3, 2, {"payable": Decimal("500.00")})
 
 

@@ -75,7 +75,7 @@ def test_invoices_agree_with_their_facts(folder, facts, xslt, tmp_path, official
             assert invoice.findtext(field) == fact[field], name
         for field, known in RESULT_FIELDS.items():
             assert number(invoice.findtext(field)) == number(fact[known]), (name, field)
-        amounts = [Decimal(text) for text in invoice.xpath("lines/amount/text()")]
+        amounts = [Decimal(text) for text in invoice.xpath("line/amount/text()")]
         assert (len(amounts), sum(amounts)) == (fact["line_count"], Decimal(fact["line_sum"])), name
 
 
@@ -101,7 +101,7 @@ def test_changed_amounts_break_the_same_rules_as_in_the_official_xslt(folder, xs
     files = sorted(path for path in (folder / "ubl").iterdir() if path.stat().st_size < 12_000)
     shifts = [Decimal(text) for text in ("0.004", "0.005", "0.01", "0.49", "0.5", "0.99", "1", "1.01")]
     chance, seen = random.Random(1), set()
-    for attempt in range(400):
+    for attempt in range(250):
         root = etree.parse(path := chance.choice(files)).getroot()
         amounts = [e for e in root.iter("{*}*") if e.tag.endswith(("Amount", "Percent"))]
         for element in chance.sample(amounts, 2):

@@ -54,7 +54,9 @@ def prices(tmp_path, url):
     """Each record's price after the look-up."""
 
     async def run(keys, sql=BY_CODE, *, key="code", url=url, connection="erp"):
-        pipeline = Pipeline("items", records=[Item, Note], steps={"FOUND": [Lookup(connection, sql, key=key)]})
+        pipeline = Pipeline(
+            "items", records=[Item, Note], steps={"FOUND": [Lookup(connection, sql, key=key)]}
+        )
         loaded = Loaded(pipeline, {}, {"result": Renderer("result", pipeline.outputs["result"])}, "")
         items = "".join(f"<item><{key}>{value}</{key}></item>" for value in keys)
         (tmp_path / "in.xml").write_text(f"<all><note/>{items}<end/></all>")

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from streamapp import Pipeline
+from streamapp import Output, Pipeline
 from streamapp.presets.invoices.model import NAMESPACES, Invoice
 from streamapp.presets.invoices.rules import Rules, total_vat
 
@@ -17,6 +17,7 @@ def pipeline(
         "invoices",
         records=[Invoice],
         steps={"VALIDATED": [Rules(ubl_rules, cii_rules)], "CALCULATED": [total_vat]},
+        outputs={"result": Output("result.xml.j2")},
         namespaces=NAMESPACES,
         huge_text=huge_text,
     )

@@ -110,7 +110,7 @@ def _lines(invoice: Invoice) -> Iterator[Violation]:
         if line.amount is None or line.quantity is None or line.price is None:
             continue
         charges, allowances = (_sum(_amounts(line.adjustments, is_charge=kind)) for kind in (True, False))
-        base = line.base_quantity or 1
+        base = line.base_quantity or Decimal(1)
         gap = (line.amount - charges + allowances) * base - line.quantity * line.price
         if abs(gap) > _LINE_TOLERANCE * abs(base):
             message = (

@@ -43,7 +43,8 @@ class Adjustment(Part):
 class Line(Part):
     id: Annotated[str | None, At("ID", "AssociatedDocumentLineDocument/LineID")]
     quantity: Annotated[
-        Decimal | None, At("InvoicedQuantity", "CreditedQuantity", "SpecifiedLineTradeDelivery/BilledQuantity")
+        Decimal | None,
+        At("InvoicedQuantity", "CreditedQuantity", "SpecifiedLineTradeDelivery/BilledQuantity"),
     ]
     price: Annotated[Decimal | None, At("Price/PriceAmount", f"{_PRICE}/ChargeAmount")]
     base_quantity: Annotated[Decimal | None, At("Price/BaseQuantity", f"{_PRICE}/BasisQuantity")]
