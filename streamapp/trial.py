@@ -2,14 +2,16 @@
 
 import asyncio
 import os
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from datetime import UTC, datetime
 from functools import partial
-from pathlib import Path
-from typing import Any
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
 
 from streamapp import names
+from streamapp.errors import UsageError
 from streamapp.ids import uuid7
 from streamapp.loader import Loaded, load
 from streamapp.pipeline.evaluate import evaluate
@@ -22,6 +24,7 @@ from streamapp.render.provisional import provisional_ledger
 from streamapp.render.renderer import Renderer
 from streamapp.report import Report
 from streamapp.threads import in_thread
+from streamapp.unpack import members
 from streamapp.xml.parser import BadFileError
 from streamapp.xml.split import CHUNK_BYTES, Splitter
 
@@ -39,6 +42,8 @@ def try_file(
 
 
 class Trial:
+    """Its methods block, and must be called under `in_thread`."""
+
     def __init__(
         self,
         loaded: Loaded,
@@ -48,44 +53,81 @@ class Trial:
         stem: str | None = None,
         chunk_bytes: int = CHUNK_BYTES,
         connections: Mapping[str, str] | None = None,
+        max_unpacked_mb: int = 20_000,
     ) -> None:
         self._loaded, self._path, self._out, self._chunk_bytes = loaded, path, out, chunk_bytes
-        now = datetime.now(UTC)
-        file = File(uuid7(), names.shown(path.name), path.stat().st_size, now)
-        self._run = Run(uuid7(), loaded.pipeline.name, file, "", now, loaded.settings, connections or {})
-        self._stem = names.literal(names.safe(stem or file.stem))
-        self._written: dict[str, str] = {}
+        self._given_stem, self._connections = stem, connections or {}
+        self._unpack_limit = max_unpacked_mb * 2**20
 
     def run(self) -> Report:
-        """Blocks, and must be called under `in_thread`."""
-        pipeline = self._loaded.pipeline
-        with closing(ScratchStore(self._read)) as store:
-            splitter, unreadable = Splitter(pipeline.layout, self._chunk_bytes), []
+        """For a file that is one document, packed or not."""
+        reports = list(self.run_each())
+        if len(reports) > 1:
+            raise UsageError(f"{self._path} holds {len(reports)} files.", hint="Try them one at a time.")
+        return reports[0]
+
+    def run_each(self) -> Iterator[Report]:
+        """One report for each document in the file. Only a .zip has several."""
+        own_name = names.shown(self._path.name)
+        with self._path.open("rb") as file:
             try:
-                for chunk in splitter.split(self._read()):
-                    arrival = evaluate(pipeline, self._run, chunk)
-                    store.add(chunk, arrival)
-                    for renderer in self._loaded.renderers.values():
-                        if renderer.output.per == "chunk" and arrival.records:
-                            with provisional_ledger(pipeline, self._run, chunk, arrival) as ledger:
-                                self._write(renderer, ledger, None, arrival.first)
+                is_packed = self._path.suffix.lower() in (".gz", ".zip")
+                for name, pieces in members(own_name, file, self._unpack_limit):
+                    yield self._unpack_and_take(name, pieces) if is_packed else self._take(name, file)
             except BadFileError as error:
-                unreadable = [Violation(error.rule, str(error))]
-                store.clear()
-                remains = splitter.remains()
-                store.add(remains, evaluate(pipeline, self._run, remains))
+                yield self._take(own_name, file, error)
+
+    def _unpack_and_take(self, name: str, pieces: Iterator[bytes]) -> Report:
+        with tempfile.TemporaryFile() as file:
+            try:
+                file.writelines(pieces)
+            except BadFileError as error:
+                return self._take(name, file, error)
+            return self._take(name, file)
+
+    def _take(self, name: str, file: IO[bytes], damage: BadFileError | None = None) -> Report:
+        pipeline, now = self._loaded.pipeline, datetime.now(UTC)
+        about = File(uuid7(), name, file.seek(0, os.SEEK_END), now)
+        self._run = Run(uuid7(), pipeline.name, about, "", now, self._loaded.settings, self._connections)
+        self._stem = names.literal(names.safe(self._stem_of(name)))
+        self._written: dict[str, str] = {}
+        with closing(ScratchStore(partial(_read, file))) as store:
+            splitter = Splitter(pipeline.layout, self._chunk_bytes)
+            error = damage or self._evaluate(splitter, store)
+            unreadable = [Violation(error.rule, str(error))] if error else []
             with closing(Ledger(pipeline, self._run, store)) as ledger:
                 outcome = judge(ledger, splitter.root, unreadable)
                 for renderer in self._loaded.renderers.values():
                     if renderer.is_due(outcome):
                         self._write(renderer, ledger, outcome)
-        report = Report.of(self._run.file.name, outcome)
+        report = Report.of(name, outcome)
         report.outputs = self._written
         return report
 
-    def _read(self) -> Iterator[bytes]:
-        with self._path.open("rb") as file:
-            yield from iter(partial(file.read, 2**20), b"")
+    def _stem_of(self, name: str) -> str:
+        """A zip's member keeps its folders in the name, since two folders may hold the same name."""
+        own = name.removesuffix(PurePosixPath(name).suffix)
+        if self._given_stem and self._path.suffix.lower() == ".zip":
+            return f"{self._given_stem}.{own}"
+        return self._given_stem or own
+
+    def _evaluate(self, splitter: Splitter, store: ScratchStore) -> BadFileError | None:
+        """Gives what made the file unreadable, if anything did."""
+        pipeline = self._loaded.pipeline
+        early = [renderer for renderer in self._loaded.renderers.values() if renderer.output.per == "chunk"]
+        try:
+            for chunk in splitter.split(store.original()):
+                arrival = evaluate(pipeline, self._run, chunk)
+                store.add(chunk, arrival)
+                for renderer in early if arrival.records else ():
+                    with provisional_ledger(pipeline, self._run, chunk, arrival) as ledger:
+                        self._write(renderer, ledger, None, arrival.first)
+        except BadFileError as error:
+            store.clear()
+            remains = splitter.remains()
+            store.add(remains, evaluate(pipeline, self._run, remains))
+            return error
+        return None
 
     def _write(self, renderer: Renderer, ledger: Ledger, outcome: Outcome | None, position: int = 0) -> None:
         """Without a folder the documents are still rendered, so that a broken template shows."""
@@ -101,6 +143,11 @@ class Trial:
             path = Path(names.fill(pattern, values))
             _replace(path, content)
             self._written[renderer.name] = str(path if renderer.output.per == "file" else path.parent)
+
+
+def _read(file: IO[bytes]) -> Iterator[bytes]:
+    file.seek(0)
+    return iter(partial(file.read, 2**20), b"")
 
 
 def _replace(path: Path, content: Iterator[bytes]) -> None:

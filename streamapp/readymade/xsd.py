@@ -1,7 +1,8 @@
 """A check of the whole file against an XML Schema, which knows the record that each fault lies in."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 from xml.sax.saxutils import escape
@@ -12,14 +13,14 @@ from streamapp.pipeline.ledger import Ledger
 from streamapp.pipeline.model import Violation
 from streamapp.pipeline.outputs import beside_caller
 from streamapp.pipeline.pipeline import FileCheck
-from streamapp.render.checking import checking_parser
+from streamapp.render.checking import checking_parser, up_to_root
 from streamapp.xml.padding import without_padding
-from streamapp.xml.parser import Element, GrowingTree, local_name
+from streamapp.xml.parser import BadFileError, Element, GrowingTree, written_name
 from streamapp.xml.route import Route
 from streamapp.xml.schemas import Schemas
 
 MAX_FAULTS = 200_000  # libxml2's validator keeps every one in memory
-_FEED_BYTES = 2**16
+_FEED_BYTES = 2**15
 _NAMESPACE = re.compile(r"\{[^{}\s]*[:/][^{}\s]*\}")
 
 
@@ -35,6 +36,8 @@ class Xsd(FileCheck):
         self.files = self._schemas.files
 
     def judge(self, ledger: Ledger) -> Iterator[tuple[int | None, Violation]]:
+        if self._passes_whole(without_padding(ledger.stored.original())):
+            return
         layout = ledger.pipeline.layout
         tree = GrowingTree(dtd=layout.dtd, huge_text=layout.huge_text)
         validation, top = _Validation(self._schemas), layout.route()
@@ -46,12 +49,33 @@ class Xsd(FileCheck):
             if validation.gave_up:
                 return
 
+    def _passes_whole(self, pieces: Iterator[bytes]) -> bool:
+        """Most files are valid, and showing that takes no tree."""
+        first = next(pieces)
+        try:
+            start = up_to_root(first)
+            schema = None if start.root is None else self._schemas.for_root(str(start.root.tag))
+            if schema is None or not start.is_plain:
+                return False
+            validator = checking_parser(schema)
+            for part in _parts(chain([first], pieces)):
+                validator.feed(part)
+                if validator.feed_error_log:
+                    return False
+            validator.close()
+        except (BadFileError, etree.XMLSyntaxError):
+            return False
+        return not validator.feed_error_log
+
+
+def _parts(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    return (piece[at : at + _FEED_BYTES] for piece in pieces for at in range(0, len(piece), _FEED_BYTES))
+
 
 def _growing(tree: GrowingTree, pieces: Iterator[bytes]) -> Iterator[bool]:
-    for piece in without_padding(pieces):
-        for start in range(0, len(piece), _FEED_BYTES):
-            tree.feed(piece[start : start + _FEED_BYTES])
-            yield False
+    for part in _parts(without_padding(pieces)):
+        tree.feed(part)
+        yield False
     tree.close()
     yield True
 
@@ -66,7 +90,6 @@ class _Validation:
         self._open: list[str] = []  # the end tag of each element that was entered
         self._validator: etree.XMLParser[Any] | None = None
         self._validator_depth = self._position = self._fault_count = 0
-        self._undeclared = ""
 
     def visit(self, element: Element, route: Route, depth: int, finished: bool) -> None:
         if len(self._open) == depth:
@@ -97,7 +120,6 @@ class _Validation:
             return
         if schema := self._schemas.for_root(str(element.tag)):
             self._validator, self._validator_depth = checking_parser(schema), depth
-        self._undeclared = self._undeclared or str(element.tag)
 
     def _end(self, depth: int) -> None:
         if self._validator_depth == depth:
@@ -107,7 +129,7 @@ class _Validation:
         twin = element.makeelement(element.tag, dict(element.attrib), element.nsmap)
         self._feed(etree.tostring(twin, encoding="utf-8").removesuffix(b"/>") + b">")
         self._text(element.text)
-        self._open.append(f"</{f'{element.prefix}:' if element.prefix else ''}{local_name(element.tag)}>")
+        self._open.append(f"</{written_name(element)}>")
 
     def _text(self, text: str | None) -> None:
         if text and text.strip(" \t\r\n"):
@@ -120,15 +142,15 @@ class _Validation:
             self._feed(xml, element if is_record else None)
             self._end(depth)
         elif not self.gave_up:
-            self._give_up(f"No schema declares {self._undeclared}, the file's root.")
+            self._give_up(f"There is no schema for {element.tag!s}, nor for an element around it.")
 
     def _feed(self, xml: bytes, record: Element | None = None) -> None:
         if self._validator is None:
             return
         # The parser's own log is copied whole at each look. The thread's log can be emptied.
         etree.clear_error_log()
-        for start in range(0, len(xml), _FEED_BYTES):
-            self._validator.feed(xml[start : start + _FEED_BYTES])
+        for part in _parts([xml]):
+            self._validator.feed(part)
         for entry in etree.LxmlError("").error_log:
             if entry.level < etree.ErrorLevels.ERROR:
                 continue

@@ -4,6 +4,8 @@ from typing import Any
 
 from lxml import etree
 
+from streamapp.xml.parser import GrowingTree
+
 
 class _NoTree:
     """A parser target without callbacks: libxml2 checks the document and builds nothing."""
@@ -16,3 +18,13 @@ def checking_parser(schema: etree.XMLSchema | None = None) -> "etree.XMLParser[A
     """Faults against the schema raise nothing. They are in the parser's `feed_error_log`."""
     target: Any = _NoTree()
     return etree.XMLParser(target=target, schema=schema, huge_tree=True, resolve_entities=False)
+
+
+def up_to_root(start: bytes) -> GrowingTree:
+    """The beginning of a document, parsed no further than it takes to know the root."""
+    tree = GrowingTree(huge_text=True)
+    for offset in range(0, len(start), 512):
+        tree.feed(start[offset : offset + 512])
+        if tree.root is not None:
+            break
+    return tree

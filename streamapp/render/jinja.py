@@ -1,7 +1,7 @@
 """Jinja2 templates, with escaping forced on and nothing undefined."""
 
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ import jinja2
 import jinja2.meta
 from jinja2 import nodes
 from jinja2.compiler import CodeGenerator, Frame
+from jinja2.filters import make_attrgetter, sync_do_join
 from markupsafe import Markup
 
 from streamapp.errors import StreamappError, UsageError
@@ -139,6 +140,19 @@ def _keys(context: jinja2.runtime.Context, item: object) -> list[str]:
     return [as_text(value) for value in flat if value is not None]
 
 
+def _text(value: object) -> str:
+    return value if isinstance(value, Markup) else legal(as_text(value))
+
+
+@jinja2.pass_eval_context
+def _join(
+    context: nodes.EvalContext, values: Iterable[Any], d: str = "", attribute: str | None = None
+) -> str:
+    if attribute is not None:
+        values = map(make_attrgetter(context.environment, attribute), values)
+    return sync_do_join(context, map(_text, values), d)
+
+
 _FILTERS: dict[str, Any] = {
     "position": lambda item: place_of(item).first,
     "violations": lambda item: place_of(item).violations,
@@ -146,5 +160,6 @@ _FILTERS: dict[str, Any] = {
     "kind": lambda item: type(item).__name__,
     "keys": _keys,
     "xml": _xml,
-    "_text": lambda value: value if isinstance(value, Markup) else legal(as_text(value)),
+    "join": _join,
+    "_text": _text,
 }

@@ -1,7 +1,7 @@
 """A result with no template: each accepted record's fields as elements, inside its groups."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import groupby, islice, repeat
 from operator import attrgetter
@@ -10,10 +10,10 @@ from typing import Any
 
 from streamapp.pipeline.ledger import Ledger, place_of
 from streamapp.pipeline.model import Group, Part
-from streamapp.render.text import escaped
+from streamapp.render.text import all_escaped, escaped
 
 DECLARATION = '<?xml version="1.0" encoding="UTF-8"?>\n'
-_AT_ONCE = 100  # records that are written column by column
+_AT_ONCE = 250  # records that are written column by column
 
 
 class PlainResult:
@@ -61,7 +61,9 @@ def _groups_around(ledger: Ledger, number: int) -> dict[int, Group]:
 
 def _records(cls: type, records: Sequence[Any], indent: str) -> str:
     kind = cls.__name__
-    columns = [[f'{indent}<{kind} position="{record.__place__[0]}">' for record in records]]
+    columns: list[Iterable[str]] = [
+        [f'{indent}<{kind} position="{record.__place__[0]}">' for record in records]
+    ]
     for name in _names(cls):
         values = list(map(attrgetter(name), records))
         if isinstance(values[0], Group):
@@ -69,7 +71,7 @@ def _records(cls: type, records: Sequence[Any], indent: str) -> str:
         if isinstance(values[0], Part | list) or type(None) in map(type, values):
             columns.append([_element(name, value) for value in values])
         else:
-            columns.append([f"<{name}>{text}</{name}>" for text in map(escaped, values)])
+            columns += repeat(f"<{name}>"), all_escaped(values), repeat(f"</{name}>")
     return "".join(map("".join, zip(*columns, repeat(f"</{kind}>\n"), strict=False)))
 
 

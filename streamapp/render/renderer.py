@@ -13,11 +13,11 @@ from streamapp.errors import StreamappError, UsageError
 from streamapp.pipeline.judge import Outcome
 from streamapp.pipeline.ledger import Ledger
 from streamapp.pipeline.outputs import Output, Receipt
-from streamapp.render.checking import checking_parser
+from streamapp.render.checking import checking_parser, up_to_root
 from streamapp.render.jinja import JinjaTemplate
 from streamapp.render.plain import PlainResult
 from streamapp.render.xslt import Stylesheet
-from streamapp.xml.parser import BadFileError, GrowingTree
+from streamapp.xml.parser import BadFileError
 from streamapp.xml.schemas import Schemas
 
 _BLOCK_CHARACTERS = 2**18
@@ -94,11 +94,8 @@ class Renderer:
 
     def _schema_for(self, start: bytes) -> etree.XMLSchema:
         assert self._schemas
-        tree = GrowingTree(huge_text=True)
-        for offset in range(0, len(start), 512):
-            if tree.root is None:
-                tree.feed(start[offset : offset + 512])
-        tag = "nothing" if tree.root is None else str(tree.root.tag)
+        root = up_to_root(start).root
+        tag = "nothing" if root is None else str(root.tag)
         if (schema := self._schemas.for_root(tag)) is None:
             raise StreamappError(
                 f"No schema in {self._schemas.path} declares {tag}, the root of the output {self.name}."

@@ -1,7 +1,9 @@
 """Values as XML text."""
 
 import re
+from collections.abc import Sequence
 from decimal import Decimal
+from typing import Any
 
 from markupsafe import Markup
 
@@ -24,8 +26,22 @@ def escaped(value: object) -> str:
             return legal(str(value))
         value = as_text(value)
     if "&" in value or "<" in value or ">" in value or '"' in value or "'" in value:
-        value = value.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-        value = value.replace('"', "&quot;").replace("'", "&apos;")
+        value = _without_markup(value)
     if value.isprintable():
         return value
     return legal(value).replace("\t", "&#9;").replace("\n", "&#10;").replace("\r", "&#13;")
+
+
+def all_escaped(values: Sequence[Any]) -> list[str]:
+    """`escaped` for a column of values, with one pass over them all where they are alike."""
+    kinds = set(map(type, values))
+    if kinds == {str} and "".join(values).isprintable():
+        return _without_markup("\n".join(values)).split("\n")
+    if kinds <= {Decimal, int} and "E" not in "".join(digits := list(map(str, values))):
+        return digits
+    return list(map(escaped, values))
+
+
+def _without_markup(text: str) -> str:
+    text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return text.replace('"', "&quot;").replace("'", "&apos;")
