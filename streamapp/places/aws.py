@@ -6,12 +6,16 @@ import os
 import re
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from datetime import datetime
 from typing import Any, Literal
 
 import aiohttp
 from aiobotocore.config import AioConfig
 from aiobotocore.session import get_session
 from botocore import exceptions
+from botocore.handlers import add_expect_header
+from botocore.loaders import create_loader
+from botocore.utils import parse_timestamp
 
 from streamapp.errors import OutageError, StreamappError, UsageError
 from streamapp.places.options import Options, Seconds
@@ -42,6 +46,7 @@ WRONG_ADDRESS_CODES = {
     "NoSuchBucket",
     "QueueDoesNotExist",
 }
+API_MODELS = create_loader()  # shared, since reading them holds up the event loop
 
 # At DEBUG these two log every request header, the security token among them.
 for library in map(logging.getLogger, ("botocore", "aiobotocore")):
@@ -71,7 +76,12 @@ class AwsOptions(Options, frozen=True):
 
 def aws_client(service: str, options: AwsOptions) -> AbstractAsyncContextManager[Any]:
     """An aiobotocore client, to be entered with `async with`. It tries each request once."""
-    client: AbstractAsyncContextManager[Any] = get_session().create_client(
+    session = get_session()
+    session.register_component("data_loader", API_MODELS)
+    session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=_time)
+    # Some stores and proxies never answer "Expect: 100-continue", and aiohttp would wait for ever.
+    session.unregister("before-call.s3", add_expect_header)
+    client: AbstractAsyncContextManager[Any] = session.create_client(
         service,
         endpoint_url=options.endpoint or None,
         region_name=options.region or os.environ.get("AWS_REGION") or None,
@@ -90,6 +100,14 @@ def aws_client(service: str, options: AwsOptions) -> AbstractAsyncContextManager
         **credentials(options),
     )
     return client
+
+
+def _time(value: Any) -> Any:
+    """botocore's own parser takes most of the time of a long listing."""
+    try:
+        return datetime.fromisoformat(value)
+    except (TypeError, ValueError):
+        return parse_timestamp(value)
 
 
 def credentials(options: AwsOptions) -> dict[str, str | None]:

@@ -170,16 +170,24 @@ def _sync(path: str) -> None:
         os.close(descriptor)
 
 
+def _used(temp: str) -> str:
+    return temp.removesuffix(".tmp") + "-used.tmp"
+
+
 def _publish(temp: str, path: str, replace: bool) -> None:
-    (os.replace if replace else rename_new)(temp, path)
+    if replace:
+        os.replace(temp, path)
+    else:
+        rename_new(temp, path, via=_used(temp))
     # The file is out by now, so a folder that is write-only or cannot be synced must not fail the call.
     with suppress(OSError):
         _sync(os.path.dirname(path))
 
 
 def _discard(temp: str) -> None:
-    with suppress(FileNotFoundError):
-        os.unlink(temp)
+    for name in (temp, _used(temp)):
+        with suppress(FileNotFoundError):
+            os.unlink(name)
 
 
 def _remove(entry: Entry) -> None:

@@ -28,5 +28,11 @@ def open_place(url: str, options: Mapping[str, object]) -> Place:
             f"There is no kind of place for `{scheme}:`." if scheme else "The URL of a place has no scheme.",
             hint=f"The known kinds are {', '.join(sorted(kinds))}.",
         )
-    open_kind: Callable[[str, Mapping[str, object]], Place] = pkgutil.resolve_name(kinds[scheme])
+    try:
+        open_kind: Callable[[str, Mapping[str, object]], Place] = pkgutil.resolve_name(kinds[scheme])
+    except (ImportError, AttributeError) as error:
+        raise UsageError(
+            f"The kind of place `{scheme}:` cannot be loaded from {kinds[scheme]}: {error}.",
+            hint="Check the package that adds it.",
+        ) from error
     return open_kind(url, options)

@@ -52,13 +52,31 @@ async def test_an_upload_just_before_the_rename_is_put_back(folder, monkeypatch)
     assert folder.partner.files() == {"a.xml": b"new"}
 
 
-async def test_without_renameat2_nothing_is_overwritten(folder, monkeypatch):
+@pytest.mark.parametrize("link", [os.link, failing(errno.EPERM)], ids=["links", "no links"])
+async def test_without_renameat2_nothing_is_overwritten(folder, monkeypatch, link):
     monkeypatch.setattr(rename, "renameat2", None)
+    monkeypatch.setattr(os, "link", link)
     await folder.deliver("a.xml", b"first")
     assert folder.partner.files() == {"a.xml": b"first"}
+    ticket = await folder.stage("a.xml", b"second")
     with pytest.raises(FileExistsError):
-        await folder.deliver("a.xml", b"second")
-    assert folder.partner.files()["a.xml"] == b"first"
+        await folder.place.publish(ticket, folder.path("a.xml"))
+    await folder.place.move(await folder.place.stat(folder.path("a.xml")), folder.path("b.xml"))
+    await folder.place.publish(ticket, folder.path("a.xml"))
+    assert folder.partner.files() == {"a.xml": b"second", "b.xml": b"first"}
+
+
+async def test_without_renameat2_a_collected_file_is_not_published_again(folder, monkeypatch):
+    monkeypatch.setattr(rename, "renameat2", None)
+    ticket = await folder.stage("a.xml", b"pay")
+    with monkeypatch.context() as patch, pytest.raises(OutageError):
+        patch.setattr(os, "unlink", failing(errno.EIO))
+        await folder.place.publish(ticket, folder.path("a.xml"))
+    folder.partner.delete("a.xml")
+    with pytest.raises(FileNotFoundError):
+        await folder.place.publish(ticket, folder.path("a.xml"))
+    await folder.place.discard(ticket, folder.path("a.xml"))
+    assert folder.partner.files() == {}
 
 
 async def test_content_is_on_disk_before_it_is_published(folder, monkeypatch):

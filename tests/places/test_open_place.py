@@ -68,6 +68,9 @@ def test_another_package_adds_a_kind(tmp_path, monkeypatch):
     )
     (info := tmp_path / "vault_place-1.0.dist-info").mkdir()
     (info / "METADATA").write_text("Name: vault-place\nVersion: 1.0\n")
-    (info / "entry_points.txt").write_text("[streamapp.places]\nvault = vault_place:Vault\n")
+    points = ["[streamapp.places]", "vault = vault_place:Vault", "typo = vault_place:Valut"]
+    (info / "entry_points.txt").write_text("\n".join(points))
     monkeypatch.syspath_prepend(tmp_path)
     assert open_place("vault://one", {"depth": 3}).given == ("vault://one", {"depth": 3})
+    with pytest.raises(UsageError, match="cannot be loaded from vault_place:Valut"):
+        open_place("typo://one", {})

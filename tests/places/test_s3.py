@@ -32,8 +32,8 @@ async def odd_store(s3):
                 if (answer := habit(request)) is not None:
                     return answer
                 url = URL(s3.options["endpoint"] + request.raw_path, encoded=True)
-                headers = {name: value for name, value in request.headers.items() if name != "Expect"}
-                async with client.request(request.method, url, headers=headers, data=body or None) as real:
+                passed_on = client.request(request.method, url, headers=request.headers, data=body or None)
+                async with passed_on as real:
                     headers = {k: v for k, v in real.headers.items() if k != "Transfer-Encoding"}
                     return web.Response(status=real.status, headers=headers, body=await real.read())
 
@@ -123,6 +123,12 @@ async def test_a_store_without_the_newer_checksums(site_on, odd_store):
     with pytest.raises(StreamappError, match="InvalidArgument"):
         await site.deliver("a.xml", b"pay")
     assert not site.partner.staged()
+
+
+async def test_a_store_that_never_says_continue(site_on, odd_store):
+    site = site_on(await odd_store(lambda _: None), timeout=5)  # aiohttp's raw server ignores Expect
+    await site.deliver("a.xml", b"pay")
+    assert site.partner.files() == {"a.xml": b"pay"}
 
 
 async def test_checksums_where_the_store_knows_them(site_on, s3):

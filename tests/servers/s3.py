@@ -71,6 +71,8 @@ def s3_server(bucket: str = "core") -> Iterator[S3Server]:
         credentials = [{"accessKey": ACCESS_KEY_ID, "secretKey": SECRET_ACCESS_KEY}]
         identity = {"name": "test", "credentials": credentials, "actions": ["Admin", "Read", "Write", "List"]}
         (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+        # A young master makes one volume at once, and holds up writes for 15 s before it makes more.
+        (folder / "master.toml").write_text("[master.volume_growth]\ncopy_1 = 1\n")
         settings = ports | {
             "dir": folder,
             "ip": HOST,
