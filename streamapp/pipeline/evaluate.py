@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal, localcontext
 from functools import cached_property
-from itertools import compress, islice, repeat
-from operator import attrgetter, not_
+from itertools import chain, compress, islice, repeat
+from operator import not_
 from typing import Any
 
 import msgspec
@@ -59,7 +59,7 @@ class _Work:
         if count:
             self._read()
             self._link(_headers(pipeline, chunk.headers))
-        self._rejected = [index in self._violations for index in range(count)]
+        self._rejected = list(map(self._violations.__contains__, range(count)))
         self._stopped_at = dict.fromkeys(self._violations, 0)
         self._states = 0
 
@@ -103,8 +103,8 @@ class _Work:
         touched = set()
         for step in steps:
             kinds = [kind for kind in self._indexes if issubclass(self._shapes[kind].cls, step.subjects)]
-            indexes = alive
-            if len(kinds) < len(self._indexes):
+            indexes = alive if kinds else []
+            if 0 < len(kinds) < len(self._indexes):
                 indexes = [index for index in alive if isinstance(self._records[index], step.subjects)]
             if not indexes:
                 continue
@@ -130,8 +130,8 @@ class _Work:
             violations[index] = violations_json(found)
         columns = (
             range(self._first, self._first + count),
-            [span.group for span in self._spans for _ in range(span.count)],
-            [span.kind for span in self._spans for _ in range(span.count)],
+            chain.from_iterable(repeat(span.group, span.count) for span in self._spans),
+            chain.from_iterable(repeat(span.kind, span.count) for span in self._spans),
             map(self._stopped_at.get, range(count), repeat(self._states)),
             self._rejected,
             fields,
@@ -159,19 +159,20 @@ def tally(
     for span in spans:
         own, kept = records[start : start + span.count], accepted[start : start + span.count]
         counted = tallies.setdefault(span.group, Tally(span.group, Totals(), Totals()))
-        counted.all.add(_totals(shapes[span.kind], own))
-        counted.accepted.add(_totals(shapes[span.kind], list(compress(own, kept))))
+        columns = {field.name: field.column_of(own) for field in shapes[span.kind].summed}
+        totals = Totals(len(own), {name: _sum(column) for name, column in columns.items()})
+        counted.all.add(totals)
+        if not all(kept):
+            sums = {name: _sum(compress(column, kept)) for name, column in columns.items()}
+            totals = Totals(sum(kept), sums)
+        counted.accepted.add(totals)
         start += span.count
     return list(tallies.values())
 
 
-def _totals(shape: Shape, records: Sequence[Any]) -> Totals:
+def _sum(values: Iterable[Decimal | int | None]) -> Decimal:
     with localcontext(EXACT):
-        columns = {name: map(attrgetter(name), records) for name in shape.sums}
-        sums = {
-            name: sum([v for v in column if v is not None], Decimal(0)) for name, column in columns.items()
-        }
-    return Totals(len(records), sums)
+        return sum([value for value in values if value is not None], Decimal(0))
 
 
 def key_hash(key: str) -> int:
@@ -182,7 +183,7 @@ def key_hash(key: str) -> int:
 def _key_hashes(shape: Shape, objects: Sequence[Any]) -> list[int]:
     hashes: list[int] = []
     for field in shape.keys:
-        values = [value for value in map(attrgetter(field.name), objects) if value is not None]
+        values = [value for value in field.column_of(objects) if value is not None]
         if field.is_list:
             values = [value for listed in values for value in listed]
         hashes += map(key_hash, values if field.type is str else map(key_text, values))

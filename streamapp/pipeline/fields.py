@@ -9,6 +9,7 @@ from enum import Enum
 from itertools import islice
 from typing import Annotated, Any, Union
 
+from streamapp.pipeline.access import column_getter
 from streamapp.pipeline.model import At, Group, Key, Part, Sum, Violation
 from streamapp.pipeline.values import READ_ERRORS, scalar_for
 from streamapp.xml.xpath import FieldPath
@@ -38,6 +39,7 @@ class Field:
         self.is_link = isinstance(self.type, type) and issubclass(self.type, Group)
         self.is_part = isinstance(self.type, type) and issubclass(self.type, Part) and not self.is_link
         self._check(markers)
+        self.column_of = column_getter(name)
         self.paths = [FieldPath(path) for path in self.at.paths] if self.at else []
         if self.is_part and not all(path.selects_nodes for path in self.paths):
             raise ValueError("the path of a nested part must lead to elements")
@@ -134,13 +136,11 @@ class Field:
         """Like `assign` for matches that were all read, but faster. None if that cannot be done."""
         if counts is None:
             return [[match] for match in matches] if self.is_list else matches
-        if self.default:
-            return None
-        rest = iter(matches)
+        rest, default = iter(matches), self.default
         if self.is_list:
-            return [list(islice(rest, count)) for count in counts]
-        if self.optional and max(counts) <= 1:
-            return [next(rest) if count else None for count in counts]
+            return [list(islice(rest, count)) if count or not default else default() for count in counts]
+        if (self.optional or default) and max(counts) <= 1:
+            return [next(rest) if count else default and default() for count in counts]
         return None
 
     def assign(self, matches: list[Any], counts: list[int] | None, faults: Faults) -> list[Any]:

@@ -3,14 +3,13 @@
 import dataclasses
 import typing
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
-from itertools import chain
-from operator import attrgetter
+from itertools import chain, repeat, starmap
 from typing import Any
 
 import msgspec
 
 from streamapp.errors import UsageError
+from streamapp.pipeline.access import builder
 from streamapp.pipeline.fields import Faults, Field, Unreadable
 from streamapp.pipeline.model import At, Part
 from streamapp.xml.extract import Column, Document, Extractor, Found
@@ -31,6 +30,7 @@ class Shape:
         self.fields = [field for field in declared if not field.is_link]
         self.keys = [field for field in self.fields if field.is_key]
         self.sums = [field.name for field in self.fields if field.is_sum]
+        self.summed = [field for field in self.fields if field.is_sum]
         self._read = [field for field in self.fields if field.at]
         self.parts = {f.name: Shape(f.type, (*outer, cls)) for f in self.fields if f.is_part}
         if outer and (misplaced := [f for f in declared if f.is_link or f.is_key or f.is_sum]):
@@ -39,6 +39,7 @@ class Shape:
                 hint=f"Put a field for it on {outer[0].__name__}.",
             )
         self._extractor = Extractor(self.columns)
+        self._build = builder(cls, [field.name for field in self.fields])
         self.stencils = Stencils(self._extractor)
         row: Any = tuple[tuple(field.stored_type for field in self.fields)]  # type: ignore[misc]
         self._decoder = msgspec.json.Decoder(list[row])
@@ -58,7 +59,7 @@ class Shape:
         }
         for field in self.fields:
             if field.name not in columns and field.default:
-                columns[field.name] = [field.default() for _ in range(count)]
+                columns[field.name] = list(starmap(field.default, repeat((), count)))
         rows = zip(*(columns[field.name] for field in self.fields), strict=True)
         return self._build(rows if self.fields else [()] * count), faults
 
@@ -75,20 +76,6 @@ class Shape:
             return column
         return field.assign(matches, found.counts, faults)
 
-    def _build(self, rows: Iterable[Sequence[Any]]) -> list[Any]:
-        cls, new, fill = self.cls, object.__new__, self._fill
-        objects = []
-        for row in rows:
-            made = new(cls)
-            fill(made, *row)
-            objects.append(made)
-        return objects
-
-    @cached_property
-    def _fill(self) -> Callable[..., None]:
-        """A positional `__init__`: several times faster than keywords or setattr."""
-        return typing.cast(Any, dataclasses.make_dataclass(self.name, [f.name for f in self.fields])).__init__  # type: ignore[no-any-return]
-
     def write(self, objects: Sequence[Any]) -> list[str]:
         """Each object's fields as a JSON array, in the order of `fields`."""
         if not self.fields:
@@ -98,7 +85,7 @@ class Shape:
 
     def _checked(self, field: Field, objects: Sequence[Any]) -> list[Any]:
         """A step may assign anything, and what is stored must be of the declared type."""
-        column = list(map(attrgetter(field.name), objects))
+        column = field.column_of(objects)
         if wrong := field.misfit(column):
             raise TypeError(f"{self.name}.{field.name} was set to {wrong}.")
         if field.is_part:
@@ -152,4 +139,4 @@ def _fields_of(cls: type[Part]) -> Iterable[Field]:
 def _default_of(declared: dataclasses.Field[Any]) -> Callable[[], Any] | None:
     if declared.default_factory is not dataclasses.MISSING:
         return declared.default_factory
-    return None if declared.default is dataclasses.MISSING else lambda: declared.default
+    return None if declared.default is dataclasses.MISSING else repeat(declared.default).__next__

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 # Python alone would also take NaN, 1_000 and digits of other scripts. The lengths fit PostgreSQL.
 _INTEGER = r"[+-]?[0-9]{1,1000}"
-_DECIMAL = r"[+-]?(?:[0-9]{1,1000}(?:\.[0-9]{0,1000})?|\.[0-9]{1,1000})(?:[eE][+-]?[0-9]{1,3})?"
+_DECIMAL = r"[+-]?+(?=\.?[0-9])[0-9]{0,1000}+(?:\.[0-9]{0,1000}+)?+(?:[eE][+-]?[0-9]{1,3})?+"
 _DATE = r"(?:[0-9]{4}-[0-9]{2}-[0-9]{2}|[0-9]{8})"
 
 
@@ -28,7 +28,7 @@ class Scalar(NamedTuple):
 
     def read_all(self, texts: list[str]) -> list[Any]:
         """Like `read` on each text, with one pattern match for all."""
-        if self.pattern and not re.fullmatch(f"(?:{self.pattern}\0)*", "\0".join([*texts, ""])):
+        if self.pattern and not re.fullmatch(f"(?:{self.pattern}\0)*+", "\0".join([*texts, ""])):
             raise ValueError
         return list(map(self.convert, texts))
 

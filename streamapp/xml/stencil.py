@@ -2,11 +2,13 @@
 
 A stencil is one record's tags as a pattern, with a slot for each text and attribute. Which slots a field
 takes is for libxml2 to say: the extractor reads a sample whose values are the numbers of their slots.
-libxml2 also decodes the values. A chunk in which any record fits no stencil is parsed as usual.
+A chunk in which any record fits no stencil is parsed as usual. The splitter has seen to it that a chunk
+is well-formed UTF-8 with no DTD, comment, CDATA or instruction.
 """
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from lxml import etree
@@ -24,6 +26,7 @@ _BYTES_PER_TAG_ALLOWED = 2**15
 _TAG = re.compile(rb"""<(?:[^"'>]++|"[^"]*"|'[^']*')*+>""")
 _VALUE = re.compile(rb"""("[^"]*"|'[^']*'|(?<=>)(?=<))""")
 _PREFIX = re.compile(rb"[^\s</=:]+(?=:)")
+_REFERENCE = re.compile("(&[^;]++;)")
 _SLOT = re.compile(rb"_([0-9]+)_")
 _ANCESTORS = re.compile(rb'(?:[^<]*+<(?:/|[^>]* %b="")[^>]*+>)*+' % re.escape(HOLDER.encode()))
 
@@ -93,7 +96,17 @@ def read_chunk(
 
 
 def _decoded(texts: list[bytes]) -> str:
-    return "".join(parse(b"<texts>%b</texts>" % b"".join(texts)).itertext())  # type: ignore[arg-type]
+    text = b"".join(texts).decode()
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    pieces = _REFERENCE.split(text.replace("\0", ""))
+    pieces[1::2] = map(_character, pieces[1::2])
+    return "".join(pieces)
+
+
+@lru_cache(maxsize=4096)
+def _character(reference: str) -> str:
+    return parse(f"<a>{reference}</a>".encode()).text or ""
 
 
 def _tags_of_record(xml: bytes, position: int, at_most: int) -> list[bytes] | None:
@@ -124,8 +137,8 @@ def _make(tags: bytes, extractor: Extractor) -> _Stencil | None:
     pattern = [rb"()[^<]*+", re.escape(markup[0])]
     for slot, quote in enumerate(quotes):
         pattern += [quote, _value_pattern(quote, taken=slot in group_of), quote, re.escape(markup[slot + 1])]
-    # Without a break between two slots, the end of one and the start of the next could be read as one sign.
-    form = _SLOT.sub(b"%b", text.replace(b"__", b"_<break/>_"))
+    # The NUL keeps a CR that ends one slot from an LF that starts the next.
+    form = _SLOT.sub(b"%b", text.replace(b"__", b"_\0_"))
     # The empty first group stands in, because asking a match for no group gives all of it.
     groups = tuple(group_of[slot] for slot in taken) or (1,)
     return _Stencil(re.compile(b"".join(pattern)), groups, form if taken else form + b"%b")
@@ -144,5 +157,5 @@ def _where_values_decide(columns: Iterable[Column], base: str) -> Iterator[str]:
 def _value_pattern(quote: bytes, *, taken: bool) -> bytes:
     if not taken:
         return b"[^%b]*+" % (quote or b"<")
-    # The values are decoded as text, where these characters would mean something else than in an attribute.
-    return rb"([^%b\t\n\r>]*+)" % quote if quote else b"([^<]*+)"
+    # XML reads tabs and line ends in an attribute as spaces, which is left to the parser.
+    return rb"([^%b\t\n\r]*+)" % quote if quote else b"([^<]*+)"

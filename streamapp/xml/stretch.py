@@ -78,7 +78,8 @@ class Stretches:
         if not (outer := list(first.iterancestors())):
             return False
         parent = etree.tostring(etree.Element("a", nsmap=outer[0].nsmap), encoding="utf-8")[:-2] + b">"  # type: ignore[arg-type]
-        xml = b"".join([b"<a>" * (len(outer) - 1), parent, records, b"</a>" * len(outer)])
+        # One level more, because the tree's limit on depth is one lower than the parser's.
+        xml = b"".join([b"<a>" * len(outer), parent, records, b"</a>" * (len(outer) + 1)])
         return self._proofreader.finds_no_fault(xml)
 
     def _note_name(self) -> None:

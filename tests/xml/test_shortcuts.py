@@ -1,0 +1,199 @@
+"""Stretches and stencils only save time: they give the values and errors of a plain parse."""
+
+import random
+import re
+from unittest.mock import patch
+
+import pytest
+from lxml import etree
+
+from streamapp.xml.chunk import record_elements
+from streamapp.xml.extract import Column, Document, Extractor
+from streamapp.xml.parser import BadFileError, parse
+from streamapp.xml.split import Layout, Splitter
+from streamapp.xml.stencil import Stencils, read_chunk
+from streamapp.xml.stretch import Stretches
+from streamapp.xml.xpath import FieldPath
+
+TEXTS = [
+    "",
+    "",
+    "1.50",
+    " ä€😀 ",
+    "&amp;lt;",
+    "&#228;&#x1F600;&#13;",
+    "\r\n",
+    "a\r",
+    "\nb",
+    "]]",
+    "%b_1_",
+    "/>",
+]
+QUOTES = ['say "a"', "it's"]
+FORMS = [
+    "<item>{}<a>{}</a>{}<b k='{}'>{}</b></item>",
+    '<item id="{}" p:k = "{}" ><a>{}</a><a>{}</a><p:b/></item>',
+    "<item><b><a>{}</a>{}<a>{}</a></b><b><c xml:lang='{}'>{}</c ></b></item>",
+    '<item xmlns:q="urn:q"><q:a>{}</q:a><items>{}</items></item>',
+    "<item></item>",
+]
+ODDITIES = [
+    "<item/>",
+    '<item k=">"/>',
+    "<item >1</item >",
+    "<other>1</other>",
+    "loose text",
+    "</g><g>",
+    "</g><item>1</item><g streamapp.holder='1' k='2'>",
+    "<item><item>1</item><item>2</item></item>",
+    '<item><item>1</item><item k=">"/></item>',
+    f"<item>{'<item>1</item>' * 12}</item>",
+    f"<other>{'<item>1</item>' * 12}</other>",
+    f"<!--{'<item>1</item>' * 12}-->",
+    f"<![CDATA[{'<item>1</item>' * 12}]]>",
+    f"<?note {'<item>1</item>' * 12}?>",
+    "<item><a><![CDATA[</item><item>]]></a></item>",
+    "<item><a>1<!--stretch-->2<?p i?>3</a></item>",
+    '<item xmlns="urn:other"><a>1</a></item>',
+    '<item id="a\tb\r\nc"><a>1</a></item>',
+    "<item><a>&#x7f;a&#127;A</a></item>",
+    "<p:item><a>1</a></p:item>",
+    '<item xmlns:xml="http://www.w3.org/XML/1998/namespace"><a>1</a></item>',
+]
+FAULTS = [
+    "<item><a>1</b></item>",
+    "<item>&</item>",
+    "<item>&nbsp;</item>",
+    "<item>&#1;</item>",
+    "<item>\x01</item>",
+    "<item>\udce4</item>",
+    "<item>]]></item>",
+    "<item><z:a/></item>",
+    "<item z:k='1'></item>",
+    "<item><a k='1' k='2'/></item>",
+    "<item><a k='<'/></item>",
+    "<item><a xmlns:z=''/></item>",
+    "<item><a xmlns:z='urn:p' z:k='1' p:k='2'/></item>",
+    "<item streamapp.holder=''></item>",
+    "<item></item></a><a><item></item>",
+    "<item></a><a></item>",
+    *(f"<item>{'<a>' * depth}{'</a>' * depth}</item>" for depth in range(252, 257)),
+]
+
+
+def records(chance, count):
+    forms = chance.sample(FORMS, chance.randint(1, 3))
+    between = chance.choice(["", "\n  ", "\r\n"])
+
+    def value(form):
+        in_attribute = '"' in form or "'" in form
+        return chance.choice(
+            [t for t in TEXTS if not re.search("[\r\n]", t)] if in_attribute else TEXTS + QUOTES
+        )
+
+    chosen = chance.choices(forms, k=count)
+    return "".join(form.format(*(value(form) for _ in range(5))) + between for form in chosen)
+
+
+def document(chance, *inserts):
+    body = "".join(records(chance, chance.choice([0, 3, 20])) + insert for insert in inserts)
+    xml = f'<r xmlns="urn:d" xmlns:p="urn:p"><g>{records(chance, 120)}{body}{records(chance, 20)}</g></r>'
+    return xml.encode(errors="surrogateescape")
+
+
+def split(data, size=2**19, path="item", **options):
+    return list(Splitter(Layout({"Item": [path]}, **options), size).split([data]))
+
+
+def outcome(*arguments, **options):
+    try:
+        chunks = split(*arguments, **options)
+    except BadFileError as error:
+        return str(error)
+    elements = [element for chunk in chunks for element in record_elements(parse(chunk.xml))]
+    assert chunks[-1].last == len(elements)
+    return [etree.tostring(element, with_tail=False) for element in elements]
+
+
+def without_stretches():
+    return patch.object(Stretches, "_is_sound", return_value=False)
+
+
+@pytest.mark.parametrize("insert", ["", *ODDITIES, *FAULTS], ids=lambda insert: ascii(insert[:30]))
+def test_stretches_change_no_record_and_no_error(insert):
+    for seed in range(6):
+        chance = random.Random(f"{seed}{insert!a}")
+        data = document(chance, insert, *chance.sample(ODDITIES, seed // 2))
+        size, path = chance.choice([1500, 5000, 2**19]), chance.choice(["item", "/r/g/item", "g/*"])
+        namespaces = chance.choice([(), (), ["urn:d"]])
+        found = outcome(data, size, path, namespaces=namespaces)
+        with without_stretches():
+            assert found == outcome(data, size, path, namespaces=namespaces)
+
+
+@pytest.mark.parametrize(
+    ("prolog", "codec", "is_skipped"),
+    [
+        ("", "utf-8", True),
+        ("<?xml version='1.0'?>", "utf-8-sig", True),
+        ('<?xml version="1.0" encoding="utf-8" standalone="yes"?>\n<!-- c -->', "utf-8", True),
+        ('<?xml version="1.0" encoding="ISO-8859-1"?>', "latin-1", False),
+        ('<?xml version="1.0"\nencoding = "ISO-8859-1"?>', "latin-1", False),
+        ("", "utf-16", False),
+        ('<!DOCTYPE r [<!ATTLIST item k CDATA "default">]>', "utf-8", False),
+    ],
+)
+def test_only_records_in_utf_8_without_a_dtd_pass_the_tree(prolog, codec, is_skipped):
+    item = "<item  >Ã¤</item>"  # the tree forgets the spaces, and these Latin-1 bytes are also UTF-8
+    data = f"{prolog}<r>{item * 1000}</r>".encode(codec)
+    (chunk,) = split(data)
+    assert (chunk.xml.count(b"<item  >") > 800) == is_skipped
+    assert [record.text for record in record_elements(parse(chunk.xml))] == ["Ã¤"] * 1000
+
+
+def column(*paths, parts=None):
+    return Column([FieldPath(path) for path in paths], parts)
+
+
+COLUMNS = [
+    *map(column, [".", "a", "b", "@id", "@k", "@*", "b/@k", ".//a", "*[2]", "b[c]", "b/c/@xml:lang"]),
+    column("absent[. = '1.50']", "b/a", "a"),
+    column("b", parts=[column("a"), column("@k"), column("c", parts=[column(".")])]),
+]
+
+
+def by_stencils_and_by_parsing(data, columns, size=2**19):
+    extractor = Extractor(columns)
+    stencils = {"Item": Stencils(extractor)}
+    for chunk in split(data, size):
+        parsed = Document(chunk.xml)
+        expected = extractor.extract(parsed, list(record_elements(parsed.root)))
+        yield read_chunk(chunk.xml, chunk.spans, stencils), {"Item": expected}
+
+
+@pytest.mark.parametrize("insert", ["", *ODDITIES], ids=lambda insert: ascii(insert[:30]))
+def test_stencils_change_no_value(insert):
+    for seed in range(4):
+        chance = random.Random(f"{seed}{insert}")
+        columns = chance.sample(COLUMNS, [1, 1, 3, len(COLUMNS)][seed])
+        data = document(chance, insert)
+        for found, expected in by_stencils_and_by_parsing(data, columns, 5000):
+            assert found == expected or (found is None and insert)
+
+
+@pytest.mark.parametrize(
+    "path",
+    ["a[. = '1']", "a[@k = '1']/@k", "a/text()", "string(a)", "z | a[. = '1']", "a//.", "a[. = '1']/.."],
+)
+def test_a_path_that_looks_at_values_is_left_to_the_parser(path):
+    data = b"<r><item><a k='1'>1</a></item><item><a k='2'></a></item></r>"
+    for columns in ([column(path)], [column(".", parts=[column(path)])]):
+        ((found, _),) = by_stencils_and_by_parsing(data, columns)
+        assert found is None
+
+
+def test_records_that_all_differ_do_not_each_get_a_stencil():
+    data = f"<r>{''.join(f'<item><a{number}/></item>' for number in range(5000))}</r>".encode()
+    with patch("re.compile", wraps=re.compile) as compiled:
+        assert all(found is None for found, _ in list(by_stencils_and_by_parsing(data, COLUMNS[:2], 20_000)))
+    assert compiled.call_count < 400
