@@ -12,6 +12,7 @@ from streamapp.xml.xpath import FieldPath
 
 _MAX_FIELDS = 1000  # of a record with its parts; a view can have 1600 columns
 _MAX_LEVELS = 16
+_MAX_KEYS = 2
 _MAX_IN_HEADER = 1000  # elements and attributes under one child of a group, which is held in memory
 _ID_WORDS = ("id", "key", "uuid", "guid", "reference", "ref", "sku", "isbn", "aid", "pid", "pmid")
 _CODE_WORDS = {*_ID_WORDS, "identifier", "code", "cd", "number", "no", "nr", "nb", "zip", "postcode", "phone"}
@@ -187,16 +188,21 @@ def _type(node: Node) -> type:
 
 
 def _mark(fields: Sequence[Field], *, with_sum: bool) -> None:
-    """The likeliest id becomes the Key, and the likeliest amount a Sum."""
+    """The likeliest ids become Keys, and the likeliest amount a Sum."""
     single = [
         (own, named[-1]) for own in fields if own.how_many != "list" and (named := words(own.steps[-1]))
     ]
     ids = [own for own, noun in single if noun in _ID_WORDS and own.type is str and own.how_many == "one"]
-    if ids:
-        min(ids, key=lambda own: len(own.steps)).marker = "Key"
+    best = min(map(_rank_as_key, ids), default=None)
+    for own in [own for own in ids if _rank_as_key(own) == best][:_MAX_KEYS]:
+        own.marker = "Key"
     amounts = [own for own, noun in single if noun in _MONEY_WORDS and own.type is Decimal]
     if amounts and with_sum:
         min(amounts, key=_rank_as_sum).marker = "Sum"
+
+
+def _rank_as_key(own: Field) -> tuple[int, bool]:
+    return len(own.steps), words(own.steps[-1]) != ["id"]
 
 
 def _rank_as_sum(own: Field) -> tuple[bool, bool, int]:
