@@ -1,4 +1,4 @@
-"""Loops over a class's attributes, compiled for their names: several times faster than getattr and setattr."""
+"""Loops over a class's fields, compiled for their names: several times faster than getattr and setattr."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any

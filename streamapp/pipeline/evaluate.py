@@ -12,40 +12,49 @@ from typing import Any
 
 import msgspec
 
-from streamapp.pipeline.fields import Faults, Field
-from streamapp.pipeline.model import Violation, rejects
+from streamapp.pipeline.fields import Faults
+from streamapp.pipeline.groups import Headers, as_headers, enclosing, group_rows, outside, read_groups
+from streamapp.pipeline.model import rejects
 from streamapp.pipeline.pipeline import Pipeline
-from streamapp.pipeline.rows import Arrival, GroupRow, RecordRow, Summary, Tally, violations_json
+from streamapp.pipeline.rows import Arrival, RecordRow, Summary, Tally, violations_json
 from streamapp.pipeline.run import EXACT, Run, Totals
 from streamapp.pipeline.shape import Shape
 from streamapp.pipeline.steps import Step
 from streamapp.pipeline.values import as_text
-from streamapp.xml.chunk import Chunk, Context, Span, record_elements
+from streamapp.xml.chunk import Chunk, Span, record_elements
 from streamapp.xml.extract import Document
 from streamapp.xml.parser import Element
 from streamapp.xml.stencil import MIN_RECORDS, read_chunk
+
+__all__ = ["enclosing", "evaluate", "group_rows", "key_hash", "key_text", "read_groups", "tally"]
+
+_ZERO = Decimal(0)
 
 
 def evaluate(pipeline: Pipeline, run: Run, chunk: Chunk, part: tuple[int, int] | None = None) -> Arrival:
     """Evaluates the chunk, or only the positions `part[0]` to `part[1]` of it."""
     first, last = part or (chunk.first, chunk.last)
-    work = _Work(pipeline, chunk, first, last)
+    closed = chunk.closed if last == chunk.last else []
+    read = read_groups(pipeline, [*closed, *chunk.headers])
+    groups, hashes = group_rows(pipeline, read[: len(closed)]), []
+    for kind, shape in pipeline.groups.items():
+        hashes += _key_hashes(
+            shape, [group for context, group, _ in read[: len(closed)] if context.kind == kind]
+        )
+    work = _Work(pipeline, chunk, first, last, as_headers(pipeline, read[len(closed) :]))
     reached_at = []
     for steps in pipeline.steps.values():
         work.enter_state(steps, run)
         reached_at.append(datetime.now(UTC))
-    closed = read_groups(pipeline, chunk.closed if last == chunk.last else [])
-    groups = group_rows(pipeline, closed)
-    hashes = work.key_hashes()
-    for context, group, _ in closed:
-        hashes += _key_hashes(pipeline.groups[context.kind], [group])
-    return Arrival(first, last, work.summary(), work.rows(), groups, hashes, reached_at)
+    rows = work.rows()  # first, since it names a field that a step set to another type
+    hashes += work.key_hashes()
+    return Arrival(first, last, work.summary(), rows, groups, hashes, reached_at)
 
 
 class _Work:
     """The records of a chunk, in parallel lists."""
 
-    def __init__(self, pipeline: Pipeline, chunk: Chunk, first: int, last: int) -> None:
+    def __init__(self, pipeline: Pipeline, chunk: Chunk, first: int, last: int, headers: Headers) -> None:
         self._shapes, self._chunk, self._first = pipeline.records, chunk, first
         self._spans = list(_spans_between(chunk, first, last))
         count = last - first + 1
@@ -58,7 +67,7 @@ class _Work:
             start += span.count
         if count:
             self._read()
-            self._link(_headers(pipeline, chunk.headers))
+            self._link(headers)
         self._rejected = list(map(self._violations.__contains__, range(count)))
         self._stopped_at = dict.fromkeys(self._violations, 0)
         self._states = 0
@@ -85,7 +94,7 @@ class _Work:
             _place(records, indexes, self._records)
             self._violations.update({indexes[index]: found for index, found in faults.items()})
 
-    def _link(self, headers: Mapping[int, tuple[Any, int]]) -> None:
+    def _link(self, headers: Headers) -> None:
         start = 0
         for span in self._spans:
             for link in self._shapes[span.kind].links:
@@ -94,7 +103,7 @@ class _Work:
                     setattr(record, link.name, group)
                 if group is None and not link.optional:
                     for index in range(start, start + span.count):
-                        self._violations.setdefault(index, []).append(_outside(link))
+                        self._violations.setdefault(index, []).append(outside(link))
             start += span.count
 
     def enter_state(self, steps: Iterable[Step], run: Run) -> None:
@@ -156,23 +165,22 @@ def tally(
 ) -> list[Tally]:
     tallies: dict[int, Tally] = {}
     start = 0
-    for span in spans:
-        own, kept = records[start : start + span.count], accepted[start : start + span.count]
-        counted = tallies.setdefault(span.group, Tally(span.group, Totals(), Totals()))
-        columns = {field.name: field.column_of(own) for field in shapes[span.kind].summed}
-        totals = Totals(len(own), {name: _sum(column) for name, column in columns.items()})
-        counted.all.add(totals)
-        if not all(kept):
-            sums = {name: _sum(compress(column, kept)) for name, column in columns.items()}
-            totals = Totals(sum(kept), sums)
-        counted.accepted.add(totals)
-        start += span.count
+    with localcontext(EXACT):
+        for span in spans:
+            own, kept = records[start : start + span.count], accepted[start : start + span.count]
+            counted = tallies.setdefault(span.group, Tally(span.group, Totals(), Totals()))
+            columns = {field.name: field.column_of(own) for field in shapes[span.kind].summed}
+            sums = {name: _sum(column) for name, column in columns.items()}
+            counted.all.add(Totals(len(own), sums))
+            if not all(kept):
+                sums = {name: _sum(compress(column, kept)) for name, column in columns.items()}
+            counted.accepted.add(Totals(sum(kept), sums))
+            start += span.count
     return list(tallies.values())
 
 
-def _sum(values: Iterable[Decimal | int | None]) -> Decimal:
-    with localcontext(EXACT):
-        return sum([value for value in values if value is not None], Decimal(0))
+def _sum(values: Iterable[Decimal | None]) -> Decimal:
+    return sum([value for value in values if value is not None], _ZERO)
 
 
 def key_hash(key: str) -> int:
@@ -193,64 +201,6 @@ def _key_hashes(shape: Shape, objects: Sequence[Any]) -> list[int]:
 def key_text(value: object) -> str:
     """A key as its row holds it."""
     return as_text(msgspec.to_builtins(value))
-
-
-def enclosing(link: Field, number: int, group_and_parent: Any) -> Any:
-    """The nearest group of the link's class, from group `number` outward."""
-    while number:
-        group, number = group_and_parent(number)
-        if isinstance(group, link.type):
-            return group
-    return None
-
-
-def read_groups(
-    pipeline: Pipeline, contexts: Sequence[Context]
-) -> list[tuple[Context, Any, list[Violation]]]:
-    if not contexts:
-        return []
-    document = Document(b"".join([b"<groups>", *(context.xml for context in contexts), b"</groups>"]))
-    elements = list(document.root)
-    read: list[Any] = [None] * len(contexts)
-    for kind, shape in pipeline.groups.items():
-        if indexes := [index for index, context in enumerate(contexts) if context.kind == kind]:
-            groups, faults = shape.read(document, _pick(elements, indexes))
-            _place(
-                [(contexts[i], groups[n], faults.get(n, [])) for n, i in enumerate(indexes)], indexes, read
-            )
-    return read
-
-
-def group_rows(pipeline: Pipeline, groups: Iterable[tuple[Context, Any, list[Violation]]]) -> list[GroupRow]:
-    rows = []
-    for context, group, faults in groups:
-        fields = pipeline.groups[context.kind].write([group])[0]
-        place = (context.number, context.parent, context.first, context.last)
-        rows.append(GroupRow(*place, context.kind, fields, violations_json(faults)))
-    return rows
-
-
-def _headers(pipeline: Pipeline, contexts: Sequence[Context]) -> dict[int, tuple[Any, int]]:
-    """The groups as steps see them. A field that is not read yet may still come in the trailer."""
-    headers: dict[int, tuple[Any, int]] = {}
-    for context, group, faults in read_groups(pipeline, contexts):
-        unread: dict[str, Violation] = group.__dict__.setdefault("__unread__", {})
-        for fault in faults:
-            name = (fault.field or "").partition(".")[0]
-            message = f"In the header of {context.kind}, {fault.message}"
-            unread.setdefault(name, Violation(fault.rule, message, f"{context.kind}.{fault.field}"))
-        for link in pipeline.groups[context.kind].links:
-            setattr(group, link.name, enclosing(link, context.parent, headers.__getitem__))
-            if getattr(group, link.name) is None and not link.optional:
-                unread[link.name] = _outside(link)
-        for name in unread:
-            delattr(group, name)
-        headers[context.number] = (group, context.parent)
-    return headers
-
-
-def _outside(link: Field) -> Violation:
-    return Violation("missing", f"It lies outside any {' or '.join(link.type.__paths__)}.", link.name)
 
 
 def _spans_between(chunk: Chunk, first: int, last: int) -> Iterable[Span]:

@@ -34,6 +34,7 @@ class OpenGroup:
         self.context, self.needs, self.outer = context, needs, outer
         self.header: Context | None = None
         self.size = 0
+        self.spans_portions = True  # one that does not is too small to be worth measuring
         self.copy = Copy(self, _without_children(element), whole="*" in needs.names)
 
     def so_far(self, last: int) -> Context:
@@ -41,6 +42,8 @@ class OpenGroup:
         return Context(known.number, known.kind, known.parent, known.first, last, xml)
 
     def grow(self, element: Element) -> None:
+        if not self.spans_portions:
+            return
         self.size += len(etree.tostring(element, encoding="utf-8"))
         if self.size > MAX_CONTEXT_BYTES:
             raise BadFileError(

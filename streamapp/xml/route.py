@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from streamapp.xml.parser import local_name, namespace_of
+from streamapp.xml.parser import Element, local_name, namespace_of
 from streamapp.xml.xpath import NAME
 
 _REMEMBERED_TAGS = 1000  # some files number their tags
+_FEW = 8
 _STEP = rf"(//?)(\*|{NAME})"
 
 
@@ -44,7 +45,19 @@ class Route:
     children: dict[str, "Route"] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.sought = tuple({f"{{*}}{path.steps[0].name}" for path in self.ahead})
+        self._names = {path.steps[0].name for path in self.ahead}
+
+    def may_match_within(self, element: Element) -> bool:
+        """Whether anything inside an element of this route has a name with which a path goes on."""
+        if not self._names or "*" in self._names:
+            return bool(self._names)
+        # Looking at a few elements in Python is quicker than setting up lxml's filter.
+        for seen, inner in enumerate(element.iterdescendants()):
+            if local_name(inner.tag) in self._names:
+                return True
+            if seen == _FEW:
+                return next(element.iterdescendants(*(f"{{*}}{n}" for n in self._names)), None) is not None
+        return False
 
     @classmethod
     def start(

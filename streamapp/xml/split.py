@@ -136,16 +136,16 @@ class Splitter:
         before = self.records
         inner = holder.entered if holder.entered and holder.entered.element is child else None
         if inner is None:
-            if not finished and not len(child):
+            is_leaf = not len(child)
+            if is_leaf and not finished:
                 self._unfinished = child
                 return
-            may_hold = route.sought and next(child.iterdescendants(*route.sought), None) is not None
-            if finished and not may_hold and not route.group:
+            if finished and not route.group and (is_leaf or not route.may_match_within(child)):
                 if holder.copy:
                     holder.copy.keep(child)
                 _drop(child)
                 return
-            inner = self._enter(holder, child, route)
+            inner = self._enter(holder, child, route, finished)
         holder.entered = None if finished else inner
         children = list(child.iterchildren(etree.Element))
         self._visit_all(inner, children, finished or not children)
@@ -158,7 +158,7 @@ class Splitter:
         if self.records == before:
             _drop(child)
 
-    def _enter(self, holder: _Holder, child: Element, route: Route) -> _Holder:
+    def _enter(self, holder: _Holder, child: Element, route: Route, finished: bool) -> _Holder:
         if holder.depth >= MAX_DEPTH:
             raise BadFileError("limit", f"The file is nested deeper than the limit of {MAX_DEPTH} levels.")
         group, copy = holder.group, None
@@ -167,6 +167,7 @@ class Splitter:
             parent = group.context.number if group else 0
             context = Context(self._groups, route.group, parent, self.records + 1, 0, b"")
             group = OpenGroup(context, child, self._layout.needs[route.group], group)
+            group.spans_portions = not finished
             copy, self._first_group = group.copy, self._first_group or group
         elif holder.copy:
             copy = holder.copy.enter(child)

@@ -77,7 +77,7 @@ class Stretches:
             return False
         if not (outer := list(first.iterancestors())):
             return False
-        parent = etree.tostring(etree.Element("a", nsmap=outer[0].nsmap), encoding="utf-8")[:-2] + b">"  # type: ignore[arg-type]
+        parent = etree.tostring(etree.Element("a", nsmap=outer[0].nsmap), encoding="utf-8")[:-2] + b">"
         # One level more, because the tree's limit on depth is one lower than the parser's.
         xml = b"".join([b"<a>" * len(outer), parent, records, b"</a>" * (len(outer) + 1)])
         return self._proofreader.finds_no_fault(xml)
