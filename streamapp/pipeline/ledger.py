@@ -16,7 +16,8 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from streamapp.pipeline.evaluate import enclosing, tally
+from streamapp.pipeline.evaluate import tally
+from streamapp.pipeline.groups import enclosing
 from streamapp.pipeline.model import Group, Violation, rejects
 from streamapp.pipeline.pipeline import Pipeline
 from streamapp.pipeline.rows import GroupRow, Page, Stored, Tally, Verdict, violations_from

@@ -96,7 +96,7 @@ class _Validation:
             if not finished and (route.record or not len(element)):
                 return
             self._begin(element, depth)
-            if route.record or (finished and self._validator and not _may_hold_records(element, route)):
+            if route.record or (finished and self._validator and not route.may_match_within(element)):
                 self._whole(element, depth, is_record=bool(route.record))
                 return
             self._enter(element)
@@ -167,7 +167,3 @@ class _Validation:
     def _give_up(self, message: str) -> None:
         self.faults.append((None, message))
         self.gave_up, self._validator = True, None
-
-
-def _may_hold_records(element: Element, route: Route) -> bool:
-    return bool(route.sought) and next(element.iterdescendants(*route.sought), None) is not None

@@ -14,10 +14,9 @@ class _NoTree:
         return None
 
 
-def checking_parser(schema: etree.XMLSchema | None = None) -> "etree.XMLParser[Any]":
+def checking_parser(schema: etree.XMLSchema | None = None) -> Any:
     """Faults against the schema raise nothing. They are in the parser's `feed_error_log`."""
-    target: Any = _NoTree()
-    return etree.XMLParser(target=target, schema=schema, huge_tree=True, resolve_entities=False)
+    return etree.XMLParser(target=_NoTree(), schema=schema, huge_tree=True, resolve_entities=False)
 
 
 def up_to_root(start: bytes) -> GrowingTree:

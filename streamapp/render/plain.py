@@ -76,7 +76,8 @@ def _records(cls: type, records: Sequence[Any], indent: str) -> str:
 
 
 def _fields(item: object) -> str:
-    return "".join([_element(name, getattr(item, name)) for name in _names(type(item))])
+    cls: type = type(item)
+    return "".join([_element(name, getattr(item, name)) for name in _names(cls)])
 
 
 def _element(name: str, value: object) -> str:

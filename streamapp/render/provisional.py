@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
-from streamapp.pipeline.evaluate import group_rows, read_groups
+from streamapp.pipeline.groups import group_rows, read_groups
 from streamapp.pipeline.ledger import Ledger
 from streamapp.pipeline.pipeline import Pipeline
 from streamapp.pipeline.rows import Arrival

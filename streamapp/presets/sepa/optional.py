@@ -15,7 +15,7 @@ _PADDING = " \t\r\n"
 def latin_payment(payment: Payment, element: Element) -> Violation | None:
     """Looks at all of the payment's text, also what no field names, such as an address."""
     for inner in element.iter():
-        if inner.text and (found := _NOT_LATIN.search(inner.text.strip(_PADDING))):
+        if inner.text and not len(inner) and (found := _NOT_LATIN.search(inner.text.strip(_PADDING))):
             return _not_latin(str(inner.tag).rpartition("}")[2], found[0])
     return None
 
