@@ -129,7 +129,7 @@ class _Validation:
         twin = element.makeelement(element.tag, dict(element.attrib), element.nsmap)
         self._feed(etree.tostring(twin, encoding="utf-8").removesuffix(b"/>") + b">")
         self._text(element.text)
-        self._open.append(f"</{written_name(element)}>")
+        self._open.append(f"</{written_name(twin)}>")
 
     def _text(self, text: str | None) -> None:
         if text and text.strip(" \t\r\n"):

@@ -18,7 +18,9 @@ SCHEMA = """
       <xs:length value="3"/>
     </xs:restriction></xs:simpleType></xs:attribute>
   </xs:complexType>
-  <xs:complexType name="Special"><xs:complexContent><xs:extension base="Item"/></xs:complexContent></xs:complexType>
+  <xs:complexType name="Special">
+    <xs:complexContent><xs:extension base="Item"/></xs:complexContent>
+  </xs:complexType>
   <xs:element name="shop"><xs:complexType><xs:sequence>
     <xs:element name="day" type="xs:date"/>
     <xs:element name="shelf" maxOccurs="unbounded"><xs:complexType><xs:sequence>

@@ -23,7 +23,9 @@ XSLT = """
 <xsl:stylesheet version="1.0" xmlns:xsl="http://www.w3.org/1999/XSL/Transform">
   <xsl:output encoding="ISO-8859-1" indent="yes"/>
   <xsl:param name="position"/><xsl:param name="note"/>
-  <xsl:template match="/item"><i at="{$position}" note="{$note}"><xsl:value-of select="@id"/></i></xsl:template>
+  <xsl:template match="/item">
+    <i at="{$position}" note="{$note}"><xsl:value-of select="@id"/></i>
+  </xsl:template>
 </xsl:stylesheet>"""
 LIST = "<r>{% for i in accepted %}<n>{{ i.price }}</n>{% endfor %}</r>"
 SCHEMA = """
