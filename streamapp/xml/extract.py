@@ -5,6 +5,7 @@ import threading
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from lxml import etree
@@ -43,12 +44,13 @@ class Document:
     def __init__(self, xml: bytes) -> None:
         self.root = parse(xml)
         self.separator = separator_for(xml)
-        self.namespace = self._only_namespace(xml)
+        self._xml = xml
 
-    def _only_namespace(self, xml: bytes) -> str | None:
+    @cached_property
+    def namespace(self) -> str | None:
         """The one namespace of all elements below the root, if no attribute there has any."""
         signs = ["xmlns", "xml:", *(f"{prefix}:" for prefix in self.root.nsmap if prefix)]
-        if all(xml.find(sign.encode(), xml.index(b">")) < 0 for sign in signs):
+        if all(self._xml.find(sign.encode(), self._xml.index(b">")) < 0 for sign in signs):
             return self.root.nsmap.get(None) or ""
         namespace = namespace_of(self.root[0].tag) if len(self.root) else ""
         alike = "count(descendant::n:*) = count(descendant::*)"
@@ -71,7 +73,8 @@ class Extractor:
 
     def text(self, document: Document, elements: Sequence[Element]) -> str:
         """All matches in one string, element by element and column by column, with marks between them."""
-        namespace = None if elements[0] is document.root else document.namespace
+        # The paths for one namespace are faster, which for a single element does not repay finding it.
+        namespace = None if len(elements) == 1 else document.namespace
         key = (namespace, document.separator)
         transform = self._transforms.get(key)
         if transform is None:

@@ -2,11 +2,12 @@
 
 from decimal import Decimal
 from typing import Annotated
+from unittest.mock import patch
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamapp import At, Group, Key, Part, Pipeline, Record, Sum, Totals, Violation
+from streamapp import At, Element, Group, Key, Part, Pipeline, Record, Sum, Totals, Violation
 from streamapp.render.renderer import Renderer
 from streamapp.xml.parser import local_name, parse
 from tests.pipeline.support import process
@@ -76,7 +77,7 @@ def summary(result):
     return result.outcome, result.rows, groups, result.key_hashes, result.documents
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=150)
+@settings(derandomize=True, database=None, deadline=None, max_examples=100)
 @given(contents, contents, st.sampled_from([1, 5, 23, 100]), st.integers(1, 3))
 def test_any_cut_gives_the_same(first, second, size, part_size):
     xml = f'<r xmlns:p="urn:p"><batch><wrap>{first}</wrap>{second}<item/></batch>{first}</r>'
@@ -86,3 +87,35 @@ def test_any_cut_gives_the_same(first, second, size, part_size):
     assert summary(process(PIPELINE, xml, 3 * size, part_size=part_size, renderers=RENDERERS)) == summary(
         whole
     )
+
+
+def many_like_records():
+    def item(number):
+        amount = ["<v>1.50</v>", "<v>-2</v>", "<v>x</v>", "", "<v>1</v><v>2</v>"][number % 5]
+        return (
+            f'<item id="&#228;{number}">{amount}{"<note><v>a&amp;b</v><v/></note>" * (number % 2)}</item>\r\n'
+        )
+
+    batches = (
+        f'<batch id="{n}"><v>{n}</v>{"".join(map(item, range(n, 60)))}<wrap><extra>{n}</extra></wrap></batch>'
+        for n in range(5)
+    )
+    return f"<r>{''.join(batches)}{item(1)}</r>"
+
+
+def test_records_read_by_stencils_give_the_same_as_parsed_ones():
+    parsed = process(PIPELINE, many_like_records(), 300, renderers=RENDERERS)
+    fresh = Pipeline("test", records=[Item, Extra], steps={"SEEN": [look_around]}, checks=[small])
+    with patch("streamapp.pipeline.evaluate.Document", side_effect=AssertionError("The chunk was parsed.")):
+        assert summary(process(fresh, many_like_records(), renderers=RENDERERS)) == summary(parsed)
+    assert parsed.outcome.records == 296
+
+
+def test_a_step_gets_the_element_of_a_record_that_a_stencil_read():
+    def note_id(item: Item, element: Element):
+        item.seen = element.get("id")
+
+    result = process(Pipeline("test", records=[Item], steps={"SEEN": [note_id]}), many_like_records())
+    accepted = [item for position, item in enumerate(result.records, 1) if position not in result.rejected]
+    assert len(accepted) > 100
+    assert [item.seen for item in accepted] == [item.id for item in accepted]

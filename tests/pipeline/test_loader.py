@@ -106,3 +106,15 @@ def test_a_file_that_does_not_load(tmp_path, source, words):
 def test_an_unknown_pipeline(use, words):
     with pytest.raises(UsageError, match=words):
         load(use)
+
+
+def test_the_code_changes_with_the_schema_of_a_check(tmp_path):
+    source = SOURCE.replace("Record, Sum", "Record, Sum, Xsd").replace(
+        "steps=", 'checks=[Xsd("r.xsd")], steps='
+    )
+    use, codes = project(tmp_path, source=source), set()
+    for root in ("r", "s"):
+        schema = f'<schema xmlns="http://www.w3.org/2001/XMLSchema"><element name="{root}"/></schema>'
+        (tmp_path / "r.xsd").write_text(schema)
+        codes.add(load(use).code)
+    assert len(codes) == 2

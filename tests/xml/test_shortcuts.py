@@ -111,7 +111,7 @@ def outcome(*arguments, **options):
     except BadFileError as error:
         return str(error)
     elements = [element for chunk in chunks for element in record_elements(parse(chunk.xml))]
-    assert chunks[-1].last == len(elements)
+    assert sum(span.count for chunk in chunks for span in chunk.spans) == len(elements)
     return [etree.tostring(element, with_tail=False) for element in elements]
 
 

@@ -133,3 +133,8 @@ def test_nothing_remains_of_a_file_that_is_not_xml():
     with pytest.raises(BadFileError):
         list(splitter.split([b"%PDF-1.7"]))
     assert (splitter.remains().closed, splitter.root) == ([], "")
+
+
+def test_a_small_file_is_one_chunk():
+    (chunk,) = Splitter(Layout({"Item": ["item"]})).split([b"<r><item/><item/></r>"])
+    assert (chunk.first, chunk.last) == (1, 2)
