@@ -48,26 +48,20 @@ async def test_messages_survive_in_an_awkward_home_and_on_another_port(tmp_path)
         assert await first_message(url) == b"hello"
 
 
-async def test_killed_broker_starts_again_for_the_command_that_outlived_it(tmp_path):
+async def test_killed_broker_starts_again_and_that_of_a_killed_command_is_taken_over(tmp_path):
     with other_command("kafka", tmp_path) as command:
         url = url_from(command)
         await publish(url, b"hello")
-        broker = server_of(command)
-        broker.kill()
-        eventually(lambda: has_ended(broker))
+        killed = server_of(command)
+        killed.kill()
+        eventually(lambda: has_ended(killed))
+        with other_command("kafka", tmp_path) as second:
+            assert url_from(second) == url
+            broker = server_of(second)
+            second.kill()
         with kafka(tmp_path) as again:
             assert again == url
         assert await first_message(url) == b"hello"
-    assert not listens(url)
-
-
-def test_broker_of_a_killed_command_is_taken_over(tmp_path):
-    with other_command("kafka", tmp_path) as command:
-        url = url_from(command)
-        broker = server_of(command)
-        command.kill()
-    with kafka(tmp_path) as again:
-        assert again == url
         listeners = [each for each in broker.net_connections() if each.status == psutil.CONN_LISTEN]
         assert {listener.laddr.ip for listener in listeners} == {"127.0.0.1"}
     assert has_ended(broker)

@@ -36,6 +36,18 @@ STARTED_AT = "SELECT pg_postmaster_start_time()"
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 
 
+@pytest.fixture(scope="module")
+def first_home(tmp_path_factory):
+    with postgres(folder := tmp_path_factory.mktemp("first")):
+        return folder
+
+
+@pytest.fixture
+def home(first_home, tmp_path):
+    """A home that has been used before: a copy is quicker than initdb."""
+    return shutil.copytree(first_home, tmp_path / "home")
+
+
 async def test_data_survives_in_an_awkward_home(tmp_path, monkeypatch):
     monkeypatch.setenv("PGDATA", str(tmp_path / "of another server"))
     home = tmp_path.joinpath('it\'s "$né" 数', *["long" * 50] * 7)
@@ -75,8 +87,8 @@ async def test_commands_share_a_server_and_the_last_stops_it(tmp_path):
     assert not listens(url)
 
 
-async def test_ctrl_c_leaves_the_server_to_the_draining_command(tmp_path):
-    with other_command("postgres", tmp_path) as command:
+async def test_ctrl_c_leaves_the_server_to_the_draining_command(home):
+    with other_command("postgres", home) as command:
         url = url_from(command)
         os.killpg(command.pid, signal.SIGINT)
         assert command.stdout.readline() == "draining\n"
@@ -84,17 +96,17 @@ async def test_ctrl_c_leaves_the_server_to_the_draining_command(tmp_path):
     assert not listens(url)
 
 
-async def test_server_of_a_killed_command_is_taken_over(tmp_path):
-    with other_command("postgres", tmp_path) as command:
+async def test_server_of_a_killed_command_is_taken_over(home):
+    with other_command("postgres", home) as command:
         started = await query(url_from(command), STARTED_AT)
         command.kill()
-    with postgres(tmp_path) as url:
+    with postgres(home) as url:
         assert await query(url, STARTED_AT) == started
     assert not listens(url)
 
 
-async def test_killed_server_starts_again_despite_an_orphan_and_a_recycled_pid(tmp_path):
-    with other_command("postgres", tmp_path) as command:
+async def test_killed_server_starts_again_despite_an_orphan_and_a_recycled_pid(home):
+    with other_command("postgres", home) as command:
         url = url_from(command)
         await query(url, REMEMBER)
         connection = await asyncpg.connect(url)
@@ -106,12 +118,12 @@ async def test_killed_server_starts_again_despite_an_orphan_and_a_recycled_pid(t
     connection.terminate()
     eventually(lambda: has_ended(server))
 
-    pid_file = tmp_path / "postgres/data/postmaster.pid"
+    pid_file = home / "postgres/data/postmaster.pid"
     same_user = {"user": pid_file.stat().st_uid} if os.geteuid() == 0 else {}
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE, cwd=pid_file.parent, **same_user) as bystander:
         pid_file.write_text(pid_file.read_text().replace(str(server.pid), str(bystander.pid), 1))
-        (tmp_path / "postgres/ready.pid").write_text(str(bystander.pid))
-        with postgres(tmp_path) as url:
+        (home / "postgres/ready.pid").write_text(str(bystander.pid))
+        with postgres(home) as url:
             assert await query(url, RECALL) == "Zoë"
             assert has_ended(orphan)
     assert bystander.returncode == 0
@@ -127,35 +139,34 @@ async def test_first_start_killed_halfway_is_redone(tmp_path):
     assert not any(tmp_path.glob("postgres/unfinished-*"))
 
 
-async def test_taken_port_is_replaced(tmp_path):
-    with postgres(tmp_path) as before:
+async def test_taken_port_is_replaced(home):
+    with postgres(home) as before:
         pass
-    with socket.create_server(address(before)), postgres(tmp_path) as url:
+    with socket.create_server(address(before)), postgres(home) as url:
         assert address(url) != address(before)
         assert await query(url, "SELECT 1") == 1
 
 
-async def test_copy_of_a_live_home_gets_a_server_of_its_own(tmp_path):
-    with postgres(tmp_path / "original") as original:
+async def test_copy_of_a_live_home_gets_a_server_of_its_own(home, tmp_path):
+    with postgres(home) as original:
         await query(original, REMEMBER)
-        shutil.copytree(tmp_path / "original", tmp_path / "copy")
+        shutil.copytree(home, tmp_path / "copy")
         with postgres(tmp_path / "copy") as copy:
             assert await query(copy, "DELETE FROM kept RETURNING name") == "Zoë"
         assert await query(original, RECALL) == "Zoë"
 
 
-async def test_moved_home_keeps_its_server(tmp_path):
-    with postgres(tmp_path / "old") as url:
-        (tmp_path / "old").rename(tmp_path / "new")
+async def test_moved_home_keeps_its_server(home, tmp_path):
+    with postgres(home) as url:
+        home.rename(tmp_path / "new")
         with postgres(tmp_path / "new") as moved:
             assert moved == url
         assert await query(url, "SELECT 1") == 1
     assert not listens(url)
-    assert not (tmp_path / "old").exists()
+    assert not home.exists()
 
 
-async def test_server_of_a_deleted_home_leaves_its_successor_alone(tmp_path):
-    home = tmp_path / "home"
+async def test_server_of_a_deleted_home_leaves_its_successor_alone(home):
     with other_command("postgres", home) as command:
         deleted = url_from(command)
         shutil.rmtree(home)
@@ -167,12 +178,12 @@ async def test_server_of_a_deleted_home_leaves_its_successor_alone(tmp_path):
             assert (home / "postgres/data/postmaster.pid").exists()
 
 
-def test_failure_gives_reason_and_remedy(tmp_path):
-    with postgres(tmp_path) as url:
-        (tmp_path / "postgres/data/postgresql.auto.conf").write_text("shared_buffers = plenty\n")
+def test_failure_gives_reason_and_remedy(home):
+    with postgres(home) as url:
+        (home / "postgres/data/postgresql.auto.conf").write_text("shared_buffers = plenty\n")
     with (
         pytest.raises(StreamappError, match=r"(?s)FATAL.*STREAMAPP_DATABASE_URL") as failure,
-        postgres(tmp_path),
+        postgres(home),
     ):
         pass
     assert "plenty" in str(failure.value)

@@ -1,12 +1,35 @@
 import os
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
 from streamapp.places import open_place
 from tests.places.sites import Bucket, Disk, Site
 from tests.servers import S3Server, asyncssh_server, link_to, openssh_server, s3_server
+
+
+def is_here(test):
+    return test.path.parent == Path(__file__).parent
+
+
+def needs_s3(test):
+    return "s3" in test.fixturenames or (hasattr(test, "callspec") and "s3" in test.callspec.params.values())
+
+
+def pytest_collection_modifyitems(items):
+    """The S3 server is slow to start, so the tests that can do without it run meanwhile."""
+    in_order = iter(sorted(filter(is_here, items), key=needs_s3))
+    items[:] = [next(in_order) if is_here(test) else test for test in items]
+
+
+@pytest.fixture(scope="package", autouse=True)
+def starting_s3(request):
+    needed = any(map(needs_s3, filter(is_here, request.session.items)))
+    with ExitStack() as stack, ThreadPoolExecutor() as threads:
+        yield threads.submit(stack.enter_context, s3_server()) if needed else None
 
 
 @pytest.fixture(autouse=True)
@@ -31,9 +54,8 @@ def openssh(tmp_path_factory):
 
 
 @pytest.fixture(scope="package")
-def s3():
-    with s3_server() as server:
-        yield server
+def s3(starting_s3):
+    return starting_s3.result()
 
 
 @pytest.fixture

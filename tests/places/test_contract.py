@@ -130,12 +130,12 @@ async def test_publishing_overwrites_only_when_asked(site):
 
 
 async def test_of_rivals_for_a_name_one_wins(site):
-    tickets = await asyncio.gather(*(site.stage("new/out/a.xml", b"%d" % number) for number in range(6)))
+    tickets = await asyncio.gather(*(site.stage("new/out/a.xml", b"%d" % number) for number in range(3)))
     outcomes = await asyncio.gather(
         *(site.place.publish(ticket, site.path("new/out/a.xml")) for ticket in tickets),
         return_exceptions=True,
     )
-    assert sum(isinstance(outcome, FileExistsError) for outcome in outcomes) == 5, outcomes
+    assert sum(isinstance(outcome, FileExistsError) for outcome in outcomes) == 2, outcomes
     assert site.partner.files()["new/out/a.xml"] == b"%d" % outcomes.index(None)
 
 

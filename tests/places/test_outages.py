@@ -13,8 +13,15 @@ from tests.servers.running import free_ports
 
 CONTENT = os.urandom(3 << 20)
 
+# A stall costs a whole timeout, and looks the same whichever SFTP server is behind it.
+faults = pytest.mark.parametrize(
+    ("server", "fault"),
+    [("asyncssh", "cut"), ("openssh", "cut"), ("s3", "cut"), ("openssh", "stall"), ("s3", "stall")],
+    indirect=True,
+)
 
-@pytest.fixture(params=["cut", "stall"])
+
+@pytest.fixture
 def fault(request, link):
     return getattr(link, request.param)
 
@@ -30,6 +37,7 @@ async def test_no_server_is_an_outage(site_on, server):
         await site_on(server.via(*free_ports(1))).place.list("/")
 
 
+@faults
 async def test_a_fault_while_connecting_reaches_all_callers_in_time(site, link, fault):
     fault()
     async with asyncio.timeout(10):
@@ -41,6 +49,7 @@ async def test_a_fault_while_connecting_reaches_all_callers_in_time(site, link, 
     assert await site.read(await site.given("a.xml", b"back")) == b"back"
 
 
+@faults
 async def test_a_fault_while_listing(site, link, fault):
     for number in range(30):
         await site.given(f"{number}.xml", b"")
@@ -51,6 +60,7 @@ async def test_a_fault_while_listing(site, link, fault):
     assert len((await site.place.list(site.base)).files) == 30
 
 
+@faults
 async def test_a_fault_while_downloading(site, link, fault):
     entry = await site.given("a.xml", CONTENT)
     fault(after=len(CONTENT) // 2)
@@ -60,6 +70,7 @@ async def test_a_fault_while_downloading(site, link, fault):
     assert await site.read(entry) == CONTENT
 
 
+@faults
 async def test_a_fault_while_uploading_is_cleaned_up_with_the_next_upload(site, link, fault):
     await site.place.list(site.base)
     fault(after=len(CONTENT) // 2)

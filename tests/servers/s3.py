@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -20,6 +19,7 @@ from tests.servers.running import HOST, free_ports, listens, process
 ACCESS_KEY_ID = "test-key-id"
 SECRET_ACCESS_KEY = "a-test-secret-key"
 CREDENTIALS = {"access_key_id": ACCESS_KEY_ID, "secret_access_key": SECRET_ACCESS_KEY}
+VERSION = "4.18"
 SERVICES = ("master", "volume", "filer", "s3")
 
 
@@ -58,9 +58,9 @@ class S3Server:
 
 @contextmanager
 def s3_server(bucket: str = "core") -> Iterator[S3Server]:
-    """A server with one empty bucket. It takes some seconds to start, so share it among tests."""
+    """A server with one empty bucket. It takes 15 s to start, so share it among tests."""
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
-    weed = shutil.which("weed") or conda_bin("seaweedfs") / "weed"
+    weed = conda_bin("seaweedfs", VERSION) / "weed"
     names = [f"{service}.{port}" for service in SERVICES for port in ("port", "port.grpc")]
     ports = dict(zip(names, free_ports(len(names)), strict=True))
     with (
@@ -71,8 +71,6 @@ def s3_server(bucket: str = "core") -> Iterator[S3Server]:
         credentials = [{"accessKey": ACCESS_KEY_ID, "secretKey": SECRET_ACCESS_KEY}]
         identity = {"name": "test", "credentials": credentials, "actions": ["Admin", "Read", "Write", "List"]}
         (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-        # A young master makes one volume at once, and holds up writes for 15 s before it makes more.
-        (folder / "master.toml").write_text("[master.volume_growth]\ncopy_1 = 1\n")
         settings = ports | {
             "dir": folder,
             "ip": HOST,
@@ -114,7 +112,8 @@ def _stores(server: S3Server) -> bool:
     try:
         if not server.client.list_buckets().get("Buckets"):
             server.client.create_bucket(Bucket=server.bucket)
-        server.put("probe", b"ready")
+        for _ in range(2):  # after the first write, a young master holds the others up
+            server.put("probe", b"ready")
         server.client.delete_object(Bucket=server.bucket, Key="probe")
     except (BotoCoreError, ClientError):
         return False
