@@ -26,8 +26,6 @@ from streamapp.xml.extract import Document
 from streamapp.xml.parser import Element
 from streamapp.xml.stencil import MIN_RECORDS, read_chunk
 
-__all__ = ["enclosing", "evaluate", "group_rows", "key_hash", "key_text", "read_groups", "tally"]
-
 _ZERO = Decimal(0)
 
 
