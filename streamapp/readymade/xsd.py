@@ -21,6 +21,7 @@ from streamapp.xml.schemas import Schemas
 
 MAX_FAULTS = 200_000  # libxml2's validator keeps every one in memory
 _FEED_BYTES = 2**15
+_MISPLACED = "Element '{}': This element is not expected"
 _NAMESPACE = re.compile(r"\{[^{}\s]*[:/][^{}\s]*\}")
 
 
@@ -34,6 +35,8 @@ class Xsd(FileCheck):
     def __init__(self, schemas: str | Path, *, rule: str = "xsd") -> None:
         self._schemas, self._rule = Schemas(beside_caller(schemas)), rule
         self.files = self._schemas.files
+        if self._schemas.path.is_file():
+            self._schemas.for_root("")  # compiles it now, so that a mistake shows when the pipeline loads
 
     def judge(self, ledger: Ledger) -> Iterator[tuple[int | None, Violation]]:
         if self._passes_whole(without_padding(ledger.stored.original())):
@@ -88,7 +91,7 @@ class _Validation:
         self.gave_up = False
         self._schemas = schemas
         self._open: list[str] = []  # the end tag of each element that was entered
-        self._validator: etree.XMLParser[Any] | None = None
+        self._validator: Any = None
         self._validator_depth = self._position = self._fault_count = 0
 
     def visit(self, element: Element, route: Route, depth: int, finished: bool) -> None:
@@ -155,10 +158,8 @@ class _Validation:
             if entry.level < etree.ErrorLevels.ERROR:
                 continue
             # After a record that is out of place, libxml2 skips the rest of its parent.
-            misplaced = (
-                f"Element '{record.tag!s}': This element is not expected" if record is not None else ""
-            )
-            position = None if entry.message.startswith(misplaced) else self._position
+            is_own = record is not None and not entry.message.startswith(_MISPLACED.format(record.tag))
+            position = self._position if is_own else None
             self.faults.append((position, _NAMESPACE.sub("", entry.message.strip())[:500]))
             self._fault_count += 1
         if self._fault_count > MAX_FAULTS:

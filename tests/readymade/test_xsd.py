@@ -111,6 +111,15 @@ def test_a_long_file_agrees_with_validation_in_one_piece(folder):
     assert checked(folder, xml).rejected == [entry.line - 1 for entry in schema.error_log]
 
 
+def test_a_file_that_is_its_own_record_is_judged_as_a_record(folder):
+    class Shop(Record, path="/shop"):
+        pass
+
+    pipeline = Pipeline("shop", records=[Shop], checks=[Xsd(folder)])
+    assert process(pipeline, shop(GOOD)).rules == [[]]
+    assert process(pipeline, shop(GOOD).replace("<end/>", "")).rules == [["xsd"]]
+
+
 def test_too_many_faults_reject_the_file(folder, monkeypatch):
     monkeypatch.setattr(xsd, "MAX_FAULTS", 5)
     assert checked(folder, shop(BAD * 5 + GOOD)).outcome.accepted == 1
@@ -125,3 +134,6 @@ def test_a_missing_or_broken_schema_is_reported_when_the_pipeline_loads(tmp_path
     (tmp_path / "a.xsd").write_text("<schema")
     with pytest.raises(UsageError, match="not well-formed"):
         Xsd(tmp_path)
+    (tmp_path / "a.xsd").write_text(SCHEMA.format(version=1, number="unheard-of"))
+    with pytest.raises(UsageError, match="not a usable XML Schema"):
+        Xsd(tmp_path / "a.xsd")
