@@ -160,7 +160,7 @@ def receipt_for(violation):
 
 
 @pytest.mark.parametrize(
-    ("rule", "code"), [("RR04", "RR04"), ("xsd", "FF01"), ("late", "NARR"), ("duplicate", "AM05")]
+    ("rule", "code"), [("RR04", "RR04"), ("xsd", "FF01"), ("late", "NARR"), ("technical-failure", "MS03")]
 )
 def test_a_rule_that_is_no_code_gets_one(rule, code):
     receipt = receipt_for(Violation(rule, "x" * 200))
