@@ -16,7 +16,8 @@ class _NoTree:
 
 def checking_parser(schema: etree.XMLSchema | None = None) -> Any:
     """Faults against the schema raise nothing. They are in the parser's `feed_error_log`."""
-    return etree.XMLParser(target=_NoTree(), schema=schema, huge_tree=True, resolve_entities=False)
+    target: Any = _NoTree()
+    return etree.XMLParser(target=target, schema=schema, huge_tree=True, resolve_entities=False)
 
 
 def up_to_root(start: bytes) -> GrowingTree:
