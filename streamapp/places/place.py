@@ -46,7 +46,7 @@ class Place(ABC):
 
     @abstractmethod
     async def publish(self, ticket: str, path: str, *, replace: bool = False) -> None:
-        """Makes a staged upload appear at `path`, whole and at once. A ticket works once.
+        """Makes a staged upload appear at `path`, whole and at once. A ticket works once, and for one path.
 
         Raises `FileNotFoundError` if the ticket is used up, else `FileExistsError` if the name is taken.
         """

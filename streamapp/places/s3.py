@@ -106,7 +106,8 @@ class S3(Place):
             # Not every store heeds If-None-Match, so look first, where we have the right to.
             with suppress(UsageError):
                 if not replace and await self._head(path):
-                    raise taken
+                    # It may be this very upload, completed just now by a call whose answer was lost.
+                    raise taken if [part async for part in self._parts(upload)] else used_up
             condition = {} if replace else {"IfNoneMatch": "*"}
             await self._call_if(
                 condition, "complete_multipart_upload", MultipartUpload={"Parts": parts}, **upload

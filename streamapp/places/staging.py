@@ -7,12 +7,13 @@ from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
 
 from streamapp.errors import OutageError, StreamappError
 
+TEMP_NAMES = ".streamapp-*.tmp"
 CLEANUP_SECONDS = 5  # short, because an error or a shutdown is waiting behind it
 
 
 def new_temp_name() -> str:
     """Holds nothing of the final name, so it is never too long and matches no pattern of the partner's."""
-    return f".streamapp-{uuid.uuid4().hex}.tmp"
+    return TEMP_NAMES.replace("*", uuid.uuid4().hex)
 
 
 def beside(path: str, name: str) -> str:

@@ -90,6 +90,21 @@ async def test_an_object_overwritten_during_its_move_stays(site_on, odd_store):
     assert not site.partner.staged()
 
 
+async def test_an_earlier_publish_that_lands_late_is_not_a_taken_name(site_on, s3, odd_store):
+    def complete(request):
+        if request.method == "HEAD":
+            upload = {"Bucket": s3.bucket, "Key": site.path("a.xml")[1:], "UploadId": ticket}
+            [part] = s3.client.list_parts(**upload)["Parts"]
+            parts = [{"PartNumber": 1, "ETag": part["ETag"]}]
+            s3.client.complete_multipart_upload(MultipartUpload={"Parts": parts}, **upload)
+
+    site = site_on(await odd_store(complete))
+    ticket = await site.stage("a.xml", b"pay")
+    with pytest.raises(FileNotFoundError):
+        await site.place.publish(ticket, site.path("a.xml"))
+    assert site.partner.files() == {"a.xml": b"pay"}
+
+
 async def test_a_store_that_ignores_if_match(site_on, odd_store):
     newer = web.Response(body=b"new", headers={"ETag": '"other"'})
     site = site_on(await odd_store(lambda request: newer if "If-Match" in request.headers else None))
