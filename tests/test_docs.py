@@ -10,6 +10,7 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -18,7 +19,7 @@ import streamapp
 from streamapp.presets import invoices
 
 ROOT = Path(__file__).parents[1]
-PAGES = ["tutorial.md", "reference.md", "invoices.md"]
+ENVIRONMENT = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 BLOCK = re.compile(r"(?:`([^`\n]+)`:\n\n)?^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
@@ -27,8 +28,7 @@ def words(text):
     return " ".join(re.sub(r"[|\u2500-\u257f]", " ", text).split())
 
 
-def follow(page, folder, **environment):
-    environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+def follow(page, folder):
     blocks = BLOCK.findall(page.read_text())
     assert blocks
     for name, language, text in blocks:
@@ -41,16 +41,33 @@ def follow(page, folder, **environment):
                 folder /= command.removeprefix("cd ")
                 continue
             done = subprocess.run(
-                command, shell=True, cwd=folder, env=os.environ | environment, capture_output=True, text=True
+                command, shell=True, cwd=folder, env=ENVIRONMENT, capture_output=True, text=True
             )
             assert done.returncode == 0, (command, done.stdout, done.stderr)
             pattern = ".*".join(re.escape(part.strip()) for part in words(expected or "...").split("..."))
             assert re.fullmatch(pattern, words(done.stdout)), (command, done.stdout)
 
 
-@pytest.mark.parametrize("page", ["tutorial.md", "reference.md"])
+@pytest.mark.parametrize("page", ["reference.md", "sepa.md"])
 def test_a_page_can_be_followed(page, tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
     follow(ROOT / "docs" / page, tmp_path)
+
+
+def test_the_tutorial_ends_in_a_working_service(tmp_path):
+    follow(ROOT / "docs" / "tutorial.md", tmp_path)
+    project = tmp_path / "freight"
+    (project / "inbox" / "april.xml").write_text((tmp_path / "march.xml").read_text().replace("-03-", "-04-"))
+    awaited = [
+        project / name for name in ("processed/april.xml", "out/april.receipt.xml", "out/april.result.xml")
+    ]
+    with subprocess.Popen(["streamapp", "dev", "--no-kafka"], cwd=project, env=ENVIRONMENT) as service:
+        deadline = time.monotonic() + 90
+        while service.poll() is None and time.monotonic() < deadline and not all(map(Path.exists, awaited)):
+            time.sleep(0.1)
+        service.terminate()
+    assert [path for path in awaited if not path.exists()] == []
+    assert awaited[-1].read_text() == (project / "trial" / "march.result.xml").read_text()
 
 
 def test_the_invoices_page_can_be_followed(shared_data, tmp_path):
@@ -74,8 +91,8 @@ def test_every_setting_of_invoices_is_described():
     assert rows == list(inspect.signature(invoices.pipeline).parameters)
 
 
-@pytest.mark.parametrize("page", PAGES)
-def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!https:)([^)#]+)", (ROOT / "docs" / page).read_text())
+def test_links_lead_somewhere():
+    text = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    links = re.findall(r"\]\((?!https?:)([^)#]+)", text)
     assert links
     assert [link for link in links if not (ROOT / "docs" / link).exists()] == []

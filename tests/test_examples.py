@@ -1,32 +1,39 @@
 """The examples give what their README files say."""
 
-from decimal import Decimal
+import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import asyncpg
+import pytest
 from lxml import etree
 
 from streamapp import try_file
-from streamapp.loader import load
 from streamapp.local.postgres import postgres
-from streamapp.threads import in_thread
-from streamapp.trial import Trial
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
-async def test_orders(tmp_path):
+@pytest.mark.parametrize("command", ["try", "run"])
+async def test_orders(tmp_path, command):
     folder = EXAMPLES / "orders"
-    with postgres(tmp_path / "home") as url:
+    with postgres(tmp_path / ".streamapp") as url:
         connection = await asyncpg.connect(url)
         await connection.execute((folder / "customers.sql").read_text())
         await connection.close()
-        loaded = load(str(folder / "pipeline.py"))
-        report = await in_thread(Trial(loaded, folder / "orders.xml", tmp_path, connections={"erp": url}).run)
+        arguments = [command, folder / "pipeline.py", folder / "orders.xml", "--out", tmp_path, "--json"]
+        line = subprocess.check_output(
+            [Path(sys.executable).with_name("streamapp"), *arguments],
+            cwd=tmp_path,
+            env=os.environ | {"STREAMAPP_CONNECTIONS__ERP__URL": url},
+        )
 
-    assert (report.accepted, report.sums) == (3, {"total": Decimal("459.98")})
-    assert report.reasons == {"blocked-customer": 1, "period": 1, "quantity": 1, "unknown-customer": 1}
-    orders = etree.parse(report.outputs["result"]).xpath("*[id]")
+    report = json.loads(line)
+    assert (report["accepted"], report["sums"]) == (3, {"total": "459.98"})
+    assert report["reasons"] == {"blocked-customer": 1, "period": 1, "quantity": 1, "unknown-customer": 1}
+    orders = etree.parse(tmp_path / "orders.result.xml").xpath("*[id]")
     assert [(order.tag, order.findtext("id"), order.findtext("total")) for order in orders] == [
         ("Purchase", "P-1", "59.97"),
         ("Rental", "R-1", "324.00"),

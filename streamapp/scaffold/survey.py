@@ -87,7 +87,11 @@ def survey(sample: Path, dtd: Path | None) -> Survey:
                 raise
         return _Surveyor(sample, dtd, huge_text=True).read()
     except BadFileError as error:
-        hint = "Pass that folder as --dtd." if "dtd=" in str(error) else "Mend it, or take another sample."
+        hint = (
+            "For `init`, pass that folder as --dtd."
+            if "dtd=" in str(error)
+            else "Mend it, or take another sample."
+        )
         raise UsageError(f"{sample}: {error}", hint=hint) from None
     except (OSError, EOFError, zlib.error) as error:
         raise UsageError(

@@ -1,5 +1,6 @@
 """The preset on the project's own invoice, in both syntaxes."""
 
+import re
 from decimal import Decimal
 from pathlib import Path
 
@@ -69,6 +70,12 @@ def test_every_syntax_gives_the_same_values(run, xml):
 )
 def test_a_wrong_value_breaks_its_rule(run, xml, changes, rules):
     assert run(xml, changes).reasons == dict.fromkeys(rules, 1)
+
+
+@each_syntax
+def test_an_invoice_without_totals_is_rejected(run, xml):
+    bare = re.sub(r"(?s)<(cac:LegalMonetaryTotal|\w+HeaderMonetarySummation)>.*</\1>", "", xml)
+    assert run(bare).reasons == {"BR-CO-15": 1}
 
 
 def test_vat_that_is_off_by_exactly_one_passes_only_in_cii(run):

@@ -87,8 +87,7 @@ def test_rule_cases_agree_with_their_facts(folder, facts, xslt, official):
         reasons, fired = run(loaded, folder / name).reasons, set(fact["all_fatal_rules_fired"].split())
         if official or BUILT_IN.fullmatch(fact["rule"]):
             assert (fact["rule"] in reasons) == fact["expected_to_fire"], name
-        assert set(filter(ARITHMETIC.match, reasons)) == set(filter(ARITHMETIC.match, fired)), name
-        assert not official or fired <= set(reasons), name
+        assert set(reasons) == {rule for rule in fired if official or BUILT_IN.fullmatch(rule)}, name
 
 
 def test_the_sample_passes_the_official_rules(xslt):

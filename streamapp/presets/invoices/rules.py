@@ -16,12 +16,15 @@ _REQUIRED = (
     ("BR-05", "currency", "currency"),
     ("BR-06", "seller", "seller name"),
     ("BR-07", "buyer", "buyer name"),
+    ("BR-16", "lines", "line"),
+    ("BR-CO-18", "taxes", "VAT breakdown"),
+)
+# As in the official rules, an invoice with no totals at all breaks BR-CO-15 and not these.
+_REQUIRED_TOTALS = (
     ("BR-12", "line_total", "line total"),
     ("BR-13", "net", "net total"),
     ("BR-14", "gross", "gross total"),
     ("BR-15", "payable", "amount payable"),
-    ("BR-16", "lines", "line"),
-    ("BR-CO-18", "taxes", "VAT breakdown"),
 )
 
 
@@ -47,7 +50,7 @@ class Rules:
 
 
 def _complete(invoice: Invoice) -> Iterator[Violation]:
-    for rule, field, name in _REQUIRED:
+    for rule, field, name in _REQUIRED + (_REQUIRED_TOTALS if invoice.has_totals else ()):
         if getattr(invoice, field) in (None, []):
             yield Violation(rule, f"The invoice has no {name}.", field)
     for number, line in enumerate(invoice.lines, 1):
