@@ -72,11 +72,18 @@ class Cluster:
         except (KafkaError, OSError) as error:
             if isinstance(error, KafkaConnectionError | KafkaTimeoutError | OSError) or error.retriable:
                 hint = "Check its address, and the TLS and SASL settings."
-                raise OutageError(f"Kafka at {self.servers[0]} does not answer: {error!r}.", hint=hint) from None
+                raise OutageError(
+                    f"Kafka at {self.servers[0]} does not answer: {error!r}.", hint=hint
+                ) from None
             raise StreamappError(f"Kafka at {self.servers[0]} refuses: {error!r}.") from None
 
     async def send(
-        self, topic: str, key: str, value: bytes | None, headers: Mapping[str, str], partition: int | None = None
+        self,
+        topic: str,
+        key: str,
+        value: bytes | None,
+        headers: Mapping[str, str],
+        partition: int | None = None,
     ) -> tuple[int, int]:
         """Returns partition and offset, once the broker has confirmed them."""
         encoded = [(name, text.encode()) for name, text in headers.items()]
@@ -134,7 +141,9 @@ class Cluster:
             if not (missing := [name for name in topics if name not in known]):
                 return
             copies = min(3, len((await admin.describe_cluster())["brokers"]))
-            wanted = [NewTopic(name, topics[name][0], copies, topic_configs=topics[name][1]) for name in missing]
+            wanted = [
+                NewTopic(name, topics[name][0], copies, topic_configs=topics[name][1]) for name in missing
+            ]
             for name, code, *_ in (await admin.create_topics(wanted)).topic_errors:
                 if code not in (0, TopicAlreadyExistsError.errno):
                     raise for_code(code)(f"The topic {name} cannot be created")
@@ -172,7 +181,9 @@ class Broker(Cluster):
     async def start_at_end(self, group: str, topics: Iterable[str]) -> None:
         """Spares a new group the messages from before its time."""
         names = [self.topic(topic) for topic in topics]
-        places = [TopicPartition(name, number) for name in names for number in range(await self.partitions(name))]
+        places = [
+            TopicPartition(name, number) for name in names for number in range(await self.partitions(name))
+        ]
         async with self.consumer(group_id=group) as consumer, self.answering():
             consumer.assign(places)
             await consumer.commit(await consumer.end_offsets(places))
@@ -183,6 +194,6 @@ async def _stop(client: Any) -> None:
     stopping = asyncio.ensure_future(client.stop())
     if not (await asyncio.wait([stopping], timeout=2))[0]:
         stopping.cancel()
-        await getattr(client, "client", getattr(client, "_client", None)).close()
+        await (client.client if isinstance(client, AIOKafkaProducer) else client._client).close()
     elif not stopping.cancelled():
         stopping.exception()

@@ -85,6 +85,11 @@ class Kafka(KafkaLogin):
     retention: Duration = Duration(7 * 86_400)
 
 
+class Web(_Section):
+    host: str = "127.0.0.1"
+    port: Annotated[int, msgspec.Meta(ge=1, le=65535)] = 6066
+
+
 class Config(_Section):
     """`folder` is where relative paths start: that of streamapp.toml."""
 
@@ -95,12 +100,18 @@ class Config(_Section):
     log_format: Literal["text", "json"] | None = None
     kafka: Kafka = msgspec.field(default_factory=Kafka)
     jobs: Jobs = msgspec.field(default_factory=Jobs)
+    web: Web = msgspec.field(default_factory=Web)
     connections: dict[str, dict[str, Any]] = {}
     pipelines: dict[str, PipelineConfig] = {}
 
 
 def listed(value: str | list[str]) -> list[str]:
     return [value] if isinstance(value, str) else value
+
+
+def located(use: str, config: Config) -> str:
+    """A pipeline's `use`, with the path of a file made absolute."""
+    return str(config.folder / use) if use.endswith(".py") or ".py:" in use else use
 
 
 def read_config(path: Path | None = None, environment: Mapping[str, str] = os.environ) -> Config:
@@ -115,7 +126,7 @@ def read_config(path: Path | None = None, environment: Mapping[str, str] = os.en
         # Kubernetes sets variables such as STREAMAPP_PORT for a service of that name.
         if name.startswith(_PREFIX) and keys[0] in Config.__struct_fields__ and value:
             _override(values, keys, value, name)
-    config = convert(values | {"folder": file.parent}, Config, file.parent, "The configuration")
+    config: Config = convert(values | {"folder": file.parent}, Config, file.parent, "The configuration")
     config.home = config.folder / config.home
     for name, connection in config.connections.items():
         if not isinstance(connection.get("url"), str):

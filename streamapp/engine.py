@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
-from streamapp.config import Config, PipelineConfig
+from streamapp.config import Config, PipelineConfig, located
 from streamapp.connections import Connections
 from streamapp.errors import UsageError
 from streamapp.loader import Loaded, load
@@ -46,18 +46,18 @@ class Engine:
 
 
 def load_pipelines(config: Config) -> dict[str, Served]:
-    pipelines = {}
-    for name, wanted in config.pipelines.items():
-        loaded = load(located(wanted.use, config), wanted.settings)
-        if unknown := sorted(set(wanted.outputs) - set(loaded.renderers)):
-            hint = f"Its outputs are: {', '.join(loaded.renderers)}."
-            raise UsageError(f"The pipeline {name} has no output {unknown[0]}.", hint=hint)
-        pipelines[name] = Served(checked_name("pipeline", name), loaded, wanted)
-    return pipelines
+    return {name: load_one(config, name, wanted) for name, wanted in config.pipelines.items()}
 
 
-def located(use: str, config: Config) -> str:
-    return str(config.folder / use) if use.endswith(".py") or ".py:" in use else use
+def load_one(config: Config, name: str, wanted: PipelineConfig) -> Served:
+    """A pipeline that the configuration does not name goes by its own name."""
+    loaded = load(located(wanted.use, config), wanted.settings)
+    if unknown := sorted(set(wanted.outputs) - set(loaded.renderers)):
+        hint = f"Its outputs are: {', '.join(loaded.renderers)}."
+        raise UsageError(f"The pipeline {name} has no output {unknown[0]}.", hint=hint)
+    return Served(
+        checked_name("pipeline", name) if name in config.pipelines else loaded.pipeline.name, loaded, wanted
+    )
 
 
 @asynccontextmanager

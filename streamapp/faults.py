@@ -1,4 +1,4 @@
-"""Names the gaps between two durable steps, so that tests can crash in each. In production it does nothing."""
+"""Names the gaps between two durable steps, so that tests can crash in each. Only they add hooks."""
 
 from collections.abc import Callable
 

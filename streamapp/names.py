@@ -4,7 +4,8 @@ import hashlib
 import re
 import string
 from collections.abc import Iterator, Mapping
-from itertools import count
+from datetime import UTC, datetime
+from itertools import chain, count
 from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import quote
@@ -40,10 +41,14 @@ def literal(text: str) -> str:
 
 
 def numbered(path: str) -> Iterator[str]:
-    """a.xml, a.2.xml, a.3.xml and so on, for when a name is taken."""
+    """a.xml, a.2.xml, a.3.xml and so on, for when a name is taken.
+
+    A name that comes every day is not counted up for ever: after a few tries, the number is the time.
+    """
     yield path
     wanted = PurePosixPath(path)
-    yield from (str(wanted.with_name(f"{wanted.stem}.{number}{wanted.suffix}")) for number in count(2))
+    for number in chain(range(2, 10), count(int(f"{datetime.now(UTC):%Y%m%d%H%M%S%f}"))):
+        yield str(wanted.with_name(f"{wanted.stem}.{number}{wanted.suffix}"))
 
 
 def safe(text: str) -> str:
@@ -59,6 +64,22 @@ def safe(text: str) -> str:
 def shown(name: str) -> str:
     """A name from a file system as text that can be stored: bytes that are not UTF-8 become \\xe4."""
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace").replace("\0", "\\x00")
+
+
+class Stems:
+    """Gives each file of one command its own start of a name, so that no output replaces another's."""
+
+    def __init__(self) -> None:
+        self._taken: dict[str, int] = {}
+
+    def claim(self, file_name: str) -> str:
+        """As a pattern."""
+        stem = wanted = safe(PurePosixPath(file_name).stem)
+        while stem.casefold() in self._taken:
+            self._taken[wanted.casefold()] += 1
+            stem = f"{wanted}.{self._taken[wanted.casefold()]}"
+        self._taken[stem.casefold()] = 1
+        return literal(stem)
 
 
 class _Names(string.Formatter):

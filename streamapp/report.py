@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
+from streamapp.errors import described
+from streamapp.logs import presentable
 from streamapp.pipeline.judge import Outcome
 
 
@@ -25,6 +27,10 @@ class Report:
         state = "REJECTED" if outcome.rejection else "COMPLETED"
         counts = (outcome.records, outcome.accepted, outcome.records - outcome.accepted)
         return cls(file, state, *counts, outcome.sums, outcome.reasons, error=outcome.rejection)
+
+    @classmethod
+    def failed(cls, file: str, error: Exception) -> "Report":
+        return cls(file, "FAILED", error=presentable(described(error)))
 
     def as_json(self) -> dict[str, Any]:
         line = vars(self) | {"sums": {name: format(value, "f") for name, value in self.sums.items()}}

@@ -4,9 +4,13 @@ import asyncio
 import concurrent.futures
 import contextvars
 import ctypes
+import gc
+import sys
 import threading
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
+
+import uvloop
 
 T = TypeVar("T")
 
@@ -19,6 +23,17 @@ class _JobThread(threading.Thread):
     loop: asyncio.AbstractEventLoop
     waiting_for: concurrent.futures.Future[Any] | None = None
     abandoned = False
+
+
+def run_loop(main: Coroutine[Any, Any, T]) -> T:
+    """Like `asyncio.run`, but it does not wait for the tasks that Faust may leave behind."""
+    # Records make no cycles, and the default collector would take a third of the time to find that out.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
+    sys.setswitchinterval(0.001)  # a busy thread gives way to the loop sooner
+    loop = uvloop.new_event_loop()
+    asyncio.set_event_loop(loop)
+    return loop.run_until_complete(main)
 
 
 async def in_thread(function: Callable[..., T], *arguments: Any) -> T:

@@ -3,12 +3,11 @@
 import asyncio
 import os
 import tempfile
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from datetime import UTC, datetime
 from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import IO, Any
 
 from streamapp import names
@@ -51,15 +50,14 @@ class Trial:
         path: Path,
         out: Path | None,
         *,
-        stem: str | None = None,
+        stems: names.Stems | None = None,
         chunk_bytes: int = CHUNK_BYTES,
         connections: Mapping[str, str] | None = None,
         max_unpacked_mb: int = 20_000,
     ) -> None:
         self._loaded, self._path, self._out, self._chunk_bytes = loaded, path, out, chunk_bytes
-        self._given_stem, self._connections = stem, connections or {}
+        self._stems, self._connections = stems or names.Stems(), connections or {}
         self._unpack_limit = max_unpacked_mb * 2**20
-        self._stems: Counter[str] = Counter()
 
     def run(self) -> Report:
         """For a file that is one document, packed or not."""
@@ -91,7 +89,7 @@ class Trial:
         pipeline, now = self._loaded.pipeline, datetime.now(UTC)
         about = File(uuid7(), name, file.seek(0, os.SEEK_END), now)
         self._run = Run(uuid7(), pipeline.name, about, "", now, self._loaded.settings, self._connections)
-        self._stem = names.literal(names.safe(self._free(self._stem_of(name))))
+        self._stem = self._stems.claim(name)
         self._written: dict[str, str] = {}
         with closing(ScratchStore(partial(_read, file))) as store:
             splitter = Splitter(pipeline.layout, self._chunk_bytes)
@@ -105,17 +103,6 @@ class Trial:
         report = Report.of(name, outcome)
         report.outputs = self._written
         return report
-
-    def _stem_of(self, name: str) -> str:
-        own = PurePosixPath(name).stem
-        if self._given_stem and self._path.suffix.lower() == ".zip":
-            return f"{self._given_stem}.{own}"
-        return self._given_stem or own
-
-    def _free(self, stem: str) -> str:
-        """Two folders of a zip may hold the same name, and neither's outputs may replace the other's."""
-        self._stems[stem] += 1
-        return stem if self._stems[stem] == 1 else self._free(f"{stem}.{self._stems[stem]}")
 
     def _evaluate(self, splitter: Splitter, store: ScratchStore) -> BadFileError | None:
         """Gives what made the file unreadable, if anything did."""

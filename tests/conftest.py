@@ -1,7 +1,15 @@
 import os
+import secrets
+from contextlib import closing
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
+
+from streamapp.local.kafka import kafka
+from streamapp.local.postgres import postgres
+from streamapp.local.server import free_port
+from tests.system.project import Project, query
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
@@ -12,3 +20,58 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("The public sample files are not in ../shared/data.")
     return folder
+
+
+@pytest.fixture(scope="session")
+def servers_home(tmp_path_factory):
+    """One for all of pytest's workers, which share the servers in it.
+
+    To save their start, set TEST_SERVERS_HOME to the home of a `streamapp dev` that is running.
+    """
+    if given := os.environ.get("TEST_SERVERS_HOME"):
+        return Path(given)
+    base = tmp_path_factory.getbasetemp()
+    return (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "servers"
+
+
+@pytest.fixture(scope="session")
+def postgres_url(servers_home):
+    with postgres(servers_home) as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def broker_url(servers_home):
+    with kafka(servers_home) as url:
+        yield url
+
+
+@pytest.fixture
+def database_url(postgres_url):
+    """An empty database."""
+    name = f"test_{secrets.token_hex(6)}"
+    query(postgres_url, f"CREATE DATABASE {name}")
+    yield urlsplit(postgres_url)._replace(path=f"/{name}").geturl()
+    query(postgres_url, f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@pytest.fixture
+def project(tmp_path, database_url):
+    """Its commands have no broker to use."""
+    environment = {"STREAMAPP_DATABASE_URL": database_url, "STREAMAPP_WEB__PORT": str(free_port())}
+    with closing(Project(tmp_path, environment)) as project:
+        yield project
+
+
+@pytest.fixture
+def kafka_project(project, broker_url):
+    project.set(broker_url=broker_url, kafka__prefix=f"t{secrets.token_hex(6)}", kafka__partitions=4)
+    return project
+
+
+@pytest.fixture(params=["--no-kafka", "--kafka"])
+def transport(request, project):
+    """Runs a test both ways: it is the flag for `serve` and `dev`, and `project` is made to fit."""
+    if request.param == "--kafka":
+        request.getfixturevalue("kafka_project")
+    return request.param

@@ -48,14 +48,19 @@ class Database:
         try:
             with outages():
                 connection = await asyncpg.connect(
-                    self._url, timeout=10, command_timeout=_STATEMENT_SECONDS, server_settings=defaults | settings
+                    self._url,
+                    timeout=10,
+                    command_timeout=_STATEMENT_SECONDS,
+                    server_settings=defaults | settings,
                 )
                 await connection.set_type_codec(
                     "jsonb", schema="pg_catalog", encoder=_to_json, decoder=msgspec.json.decode
                 )
         except _REFUSED as error:
             cause = "The URL cannot be read" if isinstance(error, ValueError) else error
-            raise UsageError(f"PostgreSQL cannot be used: {cause}.", hint="Check STREAMAPP_DATABASE_URL.") from None
+            raise UsageError(
+                f"PostgreSQL cannot be used: {cause}.", hint="Check STREAMAPP_DATABASE_URL."
+            ) from None
         return connection
 
     @asynccontextmanager

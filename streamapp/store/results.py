@@ -18,7 +18,9 @@ _PAGES_AT_ONCE = 64
 _VERDICTS_AT_ONCE = 10_000
 
 
-async def add_page(connection: Connection, run_id: UUID, chunk: int, arrival: Arrival, *, failed: bool) -> None:
+async def add_page(
+    connection: Connection, run_id: UUID, chunk: int, arrival: Arrival, *, failed: bool
+) -> None:
     page = await connection.fetchval(
         sql.results.add_page,
         *(run_id, chunk, arrival.first, arrival.last, len(arrival.groups), failed),
@@ -49,7 +51,9 @@ class StoredRun:
         while True:
             rows = self._fetch(sql.results.pages, self._run.id, *after, _PAGES_AT_ONCE)
             for row in rows:
-                page = Page(row["id"], row["first"], row["last"], msgspec.msgpack.decode(row["summary"], type=Summary))
+                page = Page(
+                    row["id"], row["first"], row["last"], msgspec.msgpack.decode(row["summary"], type=Summary)
+                )
                 groups: Iterable[Any] = self._fetch(sql.results.groups, page.id) if row["groups"] else ()
                 yield page, list(map(GroupRow._make, groups))
                 after = (row["chunk"], row["first"])

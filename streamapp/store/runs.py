@@ -1,5 +1,6 @@
 """A run's row, as handlers read it."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 from uuid import UUID
@@ -8,6 +9,7 @@ import msgspec
 
 from streamapp.pipeline.judge import Outcome
 from streamapp.pipeline.model import Violation
+from streamapp.pipeline.run import File, Run
 from streamapp.states import Stage
 from streamapp.store.database import Row
 
@@ -38,6 +40,8 @@ class RunRow(msgspec.Struct):
     size: int
     received_at: datetime
     started_at: datetime
+    fault: Violation | None  # the file's
+    bytes_read: int
     root: str
     unreadable: Violation | None
     failed: int
@@ -46,6 +50,10 @@ class RunRow(msgspec.Struct):
     @classmethod
     def of(cls, row: Row) -> "RunRow":
         return msgspec.convert(plain(row), cls)
+
+    def as_run(self, settings: Mapping[str, Any], connections: Mapping[str, str]) -> Run:
+        file = File(self.file_id, self.file_name, self.size, self.received_at)
+        return Run(self.id, self.pipeline, file, self.sender, self.started_at, settings, connections)
 
     @property
     def version(self) -> str:

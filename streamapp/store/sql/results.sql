@@ -2,7 +2,7 @@
 INSERT INTO chunks (run_id, number, first, last, data) VALUES ($1, $2, $3, $4, $5);
 
 -- name: last_chunk
-SELECT coalesce(max(number), 0) FROM chunks WHERE run_id = $1;
+SELECT number, last FROM chunks WHERE run_id = $1 ORDER BY number DESC LIMIT 1;
 
 -- name: chunk
 SELECT data FROM chunks WHERE run_id = $1 AND number = $2;

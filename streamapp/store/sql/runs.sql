@@ -1,4 +1,8 @@
--- name: add
+-- name: start
+WITH split AS (
+    INSERT INTO jobs (kind, owner, needs, file_id, run_id, detail, turn)
+    VALUES ('split', $6, $4 || '@' || $5, $2, $1, '{}', clock_timestamp())
+)
 INSERT INTO runs (id, file_id, file_name, pipeline, code, owner, plan) VALUES ($1, $2, $3, $4, $5, $6, $7);
 
 -- name: get
@@ -7,8 +11,8 @@ SELECT * FROM run_status WHERE id = $1;
 -- name: lock
 SELECT stage FROM runs WHERE id = $1 FOR NO KEY UPDATE;
 
--- name: has_jobs
-SELECT EXISTS (SELECT FROM jobs WHERE run_id = $1);
+-- name: idle
+SELECT * FROM idle_run($1);
 
 -- name: advance
 UPDATE runs SET stage = $3,
@@ -67,7 +71,8 @@ UPDATE runs SET owner = $2 WHERE id = $1;
 SELECT * FROM run_status WHERE file_id = $1 AND ended_at IS NULL ORDER BY id DESC;
 
 -- name: to_announce
-SELECT * FROM run_status WHERE NOT announced AND owner = ANY ($1) LIMIT 500;
+SELECT *, (SELECT count(*) FROM jobs WHERE run_id = run_status.id AND state = 'DEAD') AS dead
+FROM run_status WHERE NOT announced AND ($1::text IS NULL OR owner = $1) LIMIT 500;
 
 -- name: mark_announced
 UPDATE runs SET announced = true
@@ -84,5 +89,12 @@ WHERE id IN (
     FOR NO KEY UPDATE SKIP LOCKED
 );
 
--- name: owners_to_announce
-SELECT array_agg(DISTINCT owner) FROM runs WHERE NOT announced;
+-- name: progress
+SELECT count(*) AS open, coalesce(sum(size), 0) AS bytes,
+    coalesce(sum(bytes_read * (accepted + rejected + failed) / greatest(records, 1)), 0) AS bytes_done,
+    coalesce(sum(accepted + rejected + failed), 0) AS records_done
+FROM run_status WHERE owner = $1 AND ended_at IS NULL;
+
+-- name: several
+SELECT *, (SELECT min(error) FROM jobs WHERE run_id = run_status.id AND state = 'DEAD') AS error
+FROM run_status WHERE id = ANY ($1);

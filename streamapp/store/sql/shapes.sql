@@ -39,3 +39,7 @@ JOIN streamapp.groups ON groups.page = pages.id
 JOIN streamapp.shapes ON (shapes.pipeline, shapes.code, shapes.kind) = (runs.pipeline, runs.code, groups.kind),
 LATERAL (SELECT groups.fields::jsonb AS fields OFFSET 0) AS stored
 WHERE files.pipeline = {pipeline} AND groups.kind = {kind};
+
+-- name: for_users
+SELECT set_config('search_path', $1, true), set_config('transaction_read_only', 'on', true),
+    set_config('enable_seqscan', 'on', true), set_config('idle_in_transaction_session_timeout', '0', true);

@@ -1,0 +1,72 @@
+"""What the Faust apps have in common: their settings, and running one beside the rest of a process."""
+
+import asyncio
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+import faust
+
+from streamapp.broker import Broker
+from streamapp.errors import OutageError
+
+_STOP_SECONDS = 2
+
+
+@asynccontextmanager
+async def faust_app(broker: Broker, group: str, **settings: Any) -> AsyncIterator[faust.App]:
+    defaults = {
+        "broker": [f"kafka://{server}" for server in broker.servers],
+        "broker_credentials": _credentials(broker),
+        "broker_session_timeout": 6,  # how long the partitions of a killed worker lie idle
+        "broker_heartbeat_interval": 0.5,  # and how long a rebalance goes unnoticed
+        "broker_commit_interval": 1,
+        "broker_max_poll_interval": 24 * 3600,  # jobs have deadlines of their own
+        "broker_check_crcs": False,
+        "consumer_auto_offset_reset": "earliest",
+        "key_serializer": "raw",
+        "value_serializer": "raw",
+        "stream_buffer_maxsize": 64,
+        "stream_recovery_delay": 0,
+        "stream_wait_empty": False,
+        "topic_allow_declare": False,
+        "topic_disable_leader": True,
+        "web_enabled": False,
+    }
+    with tempfile.TemporaryDirectory(prefix="streamapp-") as folder:
+        yield faust.App(group, datadir=folder, loop=asyncio.get_running_loop(), **defaults | settings)
+
+
+async def run_app(app: faust.App) -> None:
+    """Returns only by raising: OutageError when the app has crashed, after which a new one is needed."""
+    worker = _Worker(app, quiet=True, daemon=False, override_logging=False, loop=asyncio.get_running_loop())
+    worker.spinner = None
+    try:
+        await worker.start()
+        await worker.wait_until_stopped()
+        raise worker.crash_reason or app.crash_reason or RuntimeError("no reason given")
+    except Exception as error:
+        raise OutageError(f"Faust has stopped: {error!r}.") from None
+    finally:
+        # Leaving the group hands the partitions over at once. But Faust may hang on its way out.
+        stopping = asyncio.ensure_future(worker.stop())
+        stopping.add_done_callback(lambda done: done.cancelled() or done.exception())
+        await asyncio.wait([stopping], timeout=_STOP_SECONDS)
+
+
+class _Worker(faust.Worker):
+    def install_signal_handlers(self) -> None:
+        """The process has its own, which drain the jobs first."""
+
+    def _setproctitle(self, info: str, *, ident: str = "") -> None:
+        """The process keeps its name."""
+
+
+def _credentials(broker: Broker) -> Any:
+    login, tls = broker.login, broker.tls()
+    if login.user:
+        return faust.SASLCredentials(
+            username=login.user, password=login.password, mechanism=login.mechanism, ssl_context=tls
+        )
+    return tls and faust.SSLCredentials(tls)

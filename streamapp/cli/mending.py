@@ -1,0 +1,3 @@
+"""The commands that mend and reprocess."""
+
+COMMANDS = ()

@@ -1,0 +1,97 @@
+"""The commands for the continuous service: `dev`, `serve` and `migrate`."""
+
+import logging
+import sys
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from streamapp.cli import options
+from streamapp.errors import UsageError
+
+Role = StrEnum("Role", ("ingest", "relay", "process", "deliver", "status"))
+Kafka = Annotated[bool, typer.Option("--kafka/--no-kafka", help="Whether Kafka carries the work.")]
+
+
+def dev(
+    pipeline: Annotated[
+        str | None, typer.Argument(help=f"{options.PIPELINE_HELP} Default: all configured.")
+    ] = None,
+    kafka: Kafka = True,
+    workers: options.Workers = None,
+    settings: options.Settings = None,
+    config_file: options.ConfigFile = None,
+) -> None:
+    """Start servers, workers, the dashboard and a watched inbox/ in this terminal."""
+    from streamapp.cli import setup
+    from streamapp.config import listed
+    from streamapp.engine import load_one, load_pipelines
+    from streamapp.service.serve import serve as serve_all
+    from streamapp.service.servers import servers
+    from streamapp.threads import run_loop
+
+    config = setup.configured(config_file, logging.INFO)
+    if not pipeline and (settings or not config.pipelines):
+        raise UsageError("Name a pipeline.", hint="For a first look, try `streamapp dev sepa`.")
+    if pipeline:
+        served = load_one(config, pipeline, setup.chosen(config, pipeline, settings))
+        pipelines = {served.name: served}
+    else:
+        pipelines = load_pipelines(config)
+    for name, served in pipelines.items():
+        wanted, own = served.config, f"{name}/" if len(pipelines) > 1 else ""
+        if not wanted.source:
+            wanted.source, wanted.archive = f"inbox/{own}*", f"processed/{own}"
+        wanted.outputs = wanted.outputs or dict.fromkeys(served.loaded.renderers, f"out/{own}")
+        for source in listed(wanted.source):
+            if source.startswith("inbox/") and "{" not in source:
+                (config.folder / source.partition("*")[0].rpartition("/")[0]).mkdir(
+                    parents=True, exist_ok=True
+                )
+            logging.getLogger(__name__).info("%s takes the files in %s", name, source)
+    with servers(config, kafka=kafka) as running:
+        run_loop(serve_all(running, pipelines, (), kafka=kafka, workers=workers))
+
+
+def serve(
+    role: Annotated[list[Role] | None, typer.Option(help="Run only these roles, in this process.")] = None,
+    kafka: Kafka = True,
+    workers: options.Workers = None,
+    config_file: options.ConfigFile = None,
+) -> None:
+    """Run the pipelines of streamapp.toml around the clock."""
+    from streamapp.cli import setup
+    from streamapp.engine import load_pipelines
+    from streamapp.service.serve import serve as serve_roles
+    from streamapp.service.servers import servers
+    from streamapp.threads import run_loop
+
+    config = setup.configured(config_file, logging.INFO, "text" if sys.stderr.isatty() else "json")
+    if not config.pipelines:
+        raise UsageError("No pipeline is configured.", hint="`streamapp init` writes a streamapp.toml.")
+    if role and workers:
+        raise UsageError("--role runs one process, so --workers does not apply.", hint="Start more of them.")
+    pipelines, roles = load_pipelines(config), [str(one) for one in dict.fromkeys(role or ())]
+    with servers(config, kafka=kafka) as running:
+        run_loop(serve_roles(running, pipelines, roles, kafka=kafka, workers=workers))
+
+
+def migrate(config_file: options.ConfigFile = None) -> None:
+    """Bring the database up to this version."""
+    from streamapp.cli import setup
+    from streamapp.engine import open_engine
+    from streamapp.service.servers import servers
+    from streamapp.store.migrate import migrate as apply
+    from streamapp.threads import run_loop
+
+    async def applied() -> list[str]:
+        async with open_engine(running, {}) as engine:
+            return await apply(engine.db)
+
+    with servers(setup.configured(config_file), kafka=False) as running:
+        names = run_loop(applied())
+    print(f"Applied {', '.join(names)}." if names else "The database is up to date.")
+
+
+COMMANDS = (dev, serve, migrate)

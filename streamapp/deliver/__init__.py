@@ -1,0 +1,1 @@
+"""From verdicts to the partner: render, deliver, notify."""

@@ -1,0 +1,67 @@
+"""Rendered documents on their way into the database, each with where it is to go."""
+
+import os
+import posixpath
+from typing import Any
+from uuid import UUID
+
+from streamapp import names
+from streamapp.config import listed
+from streamapp.connections import FOLDER, Address
+from streamapp.ids import uuid7
+from streamapp.outbox.work import Work
+from streamapp.render.renderer import Document, Renderer
+from streamapp.store import sql
+from streamapp.store.blobs import Blob, Spool
+from streamapp.store.database import Connection
+from streamapp.store.runs import RunRow
+
+
+class Documents:
+    def __init__(self, work: Work, row: RunRow) -> None:
+        self._work, self._row, self._run = work, row, work.as_run(row)
+        self._spool = Spool()
+        self._blobs: list[tuple[UUID, Blob]] = []
+        self._outputs: list[tuple[Any, ...]] = []
+        self._deliveries: list[tuple[Any, ...]] = []
+
+    def __len__(self) -> int:
+        return len(self._outputs)
+
+    def add(self, renderer: Renderer, document: Document, position: int = 0) -> None:
+        """Renders the document, and so blocks. `position` is that of a chunk's first record."""
+        output_id, blob, run_id = uuid7(), self._spool.add(document.content), self._row.id
+        values = names.output_values(self._run, renderer.name, record=document.record, position=position)
+        self._blobs.append((output_id, blob))
+        provisional = renderer.output.per == "chunk"
+        self._outputs.append((output_id, run_id, renderer.name, values["position"], provisional, *blob[:2]))
+        for connection, pattern in self._destinations(renderer):
+            path = os.fsencode(posixpath.normpath(names.fill(pattern, values)))
+            self._deliveries.append((uuid7(), run_id, output_id, connection, path))
+
+    def _destinations(self, renderer: Renderer) -> list[Address]:
+        plan = self._row.plan
+        if plan.folder:
+            wanted = [Address(FOLDER, plan.folder.rstrip("/") + "/")]
+        else:
+            configured = self._work.served.config.outputs.get(renderer.name, []) if plan.delivers else []
+            wanted = [self._work.engine.connections.address(text) for text in listed(configured)]
+        return [
+            Address(connection, names.in_folder(path, plan.stem, renderer.name, renderer.output))
+            if path.endswith("/")
+            else Address(connection, path)
+            for connection, path in wanted
+        ]
+
+    async def store(self, connection: Connection) -> list[UUID]:
+        """Stores what was added since the last call, and returns the ids of its deliveries."""
+        deliveries = [delivery[0] for delivery in self._deliveries]
+        if self._outputs:
+            await self._spool.store(connection, self._blobs)
+            await connection.executemany(sql.outputs.add, self._outputs)
+            await connection.executemany(sql.outputs.add_delivery, self._deliveries)
+        self._blobs, self._outputs, self._deliveries = [], [], []
+        return deliveries
+
+    def close(self) -> None:
+        self._spool.close()

@@ -1,0 +1,104 @@
+"""The job `notify`: tells one listener that a run has ended."""
+
+import os
+import posixpath
+from collections.abc import AsyncIterator
+from typing import Any
+
+from streamapp import names
+from streamapp.connections import Address
+from streamapp.engine import Engine
+from streamapp.errors import UsageError
+from streamapp.notify import Notice, open_channel
+from streamapp.outbox.messages import VERSIONED
+from streamapp.outbox.work import LostClaimError, Work
+from streamapp.store import sql
+from streamapp.store.database import Row
+
+_MAX_WITHDRAWN_RANGES = 20_000  # so that the event fits into a Kafka message
+
+
+async def notify(work: Work) -> None:
+    engine, detail = work.engine, work.job.detail
+    if (run := await engine.db.row(sql.runs.get, work.job.run_id)) is None:
+        raise LostClaimError
+    notice = await _notice(engine, run)
+    if "to" in detail:
+        await tell(engine, detail["to"], notice)
+    elif engine.connections.is_kafka(detail["connection"]):
+        await _to_topic(engine, Address(detail["connection"], detail["beside"]), notice)
+    else:
+        place = engine.connections.place(detail["connection"])
+        path = posixpath.join(posixpath.dirname(detail["beside"]), f"{run['id']}.end.json")
+        await place.publish(await place.stage(path, _once(notice.cloud_event())), path, replace=True)
+    async with work.finish():
+        pass
+
+
+async def tell(engine: Engine, listener: str, notice: Notice) -> None:
+    """`listener` is the name of a webhook's or mail server's connection, or a topic such as `kafka:runs`."""
+    connections = engine.connections
+    if listener in connections.urls:
+        await open_channel(*connections.settings(listener)).send(notice)
+    elif connections.is_kafka((address := connections.address(listener)).connection):
+        await _to_topic(engine, address, notice)
+    else:
+        raise UsageError(
+            f"{listener} cannot be notified.", hint="Name a connection, or a topic as kafka:NAME."
+        )
+
+
+async def _to_topic(engine: Engine, topic: Address, notice: Notice) -> None:
+    headers = VERSIONED | {"content-type": "application/cloudevents+json", "id": notice.id}
+    cluster = engine.connections.cluster(topic.connection)
+    await cluster.send(topic.path.lstrip("/"), notice.id, notice.cloud_event(), headers)
+
+
+async def _once(content: bytes) -> AsyncIterator[bytes]:
+    yield content
+
+
+async def _notice(engine: Engine, run: Row) -> Notice:
+    state, name = run["state"], run["file_name"]
+    destinations = await engine.db.fetch(sql.outputs.destinations, [run["id"]])
+    data = {
+        "file_id": str(run["file_id"]),
+        "run_id": str(run["id"]),
+        "file": name,
+        **{
+            key: run[key]
+            for key in ("pipeline", "sender", "state", "records", "accepted", "rejected", "failed")
+        },
+        "sums": (run["outcome"] or {}).get("sums", {}),
+        "reasons": run["reasons"],
+        "rejection": run["rejection"],
+        "replay": run["plan"]["replay"],
+        "outputs": [_output(row) for row in destinations if not row["position"]],
+    }
+    if state == "SUPERSEDED" or any(row["provisional"] for row in destinations):
+        data["provisional"] = await _last_word(engine, run)
+    counts = f"{run['accepted']:,} accepted, {run['rejected']:,} rejected"
+    lines = [f"{name} is {state}.", run["rejection"] or f"{counts}.", f"Correlation id: {run['file_id']}"]
+    return Notice(
+        id=str(run["id"]),
+        type=f"streamapp.run.{state.lower()}.v1",
+        source=f"/streamapp/{run['pipeline']}",
+        subject=name,
+        time=run["ended_at"],
+        data=data,
+        title=f"{name} is {state}: {counts}",
+        text="\n".join(lines),
+    )
+
+
+def _output(row: Row) -> dict[str, str]:
+    address = names.shown(str(Address(row["connection"], os.fsdecode(row["path"]))))
+    return {"name": row["name"], "address": address, "sha256": row["sha256"].hex(), "state": row["state"]}
+
+
+async def _last_word(engine: Engine, run: Row) -> dict[str, Any]:
+    """Provisional outputs are confirmed but for the ranges of positions that checks have rejected."""
+    ranges = await engine.db.fetch(sql.outputs.withdrawn, run["id"], _MAX_WITHDRAWN_RANGES + 1)
+    if run["state"] != "COMPLETED" or len(ranges) > _MAX_WITHDRAWN_RANGES:
+        return {"verdict": "withdrawn"}
+    return {"verdict": "confirmed", "except": [list(cut) for cut in ranges]}

@@ -1,0 +1,87 @@
+"""Stores a received file and starts its run, or books it as a duplicate. Every kind of source ends here."""
+
+from typing import NamedTuple
+from uuid import UUID
+
+from streamapp.config import located
+from streamapp.engine import Engine, Served
+from streamapp.ids import uuid7
+from streamapp.ingest.spool import Spooled
+from streamapp.outbox.jobs import add_job
+from streamapp.outbox.join import start_run
+from streamapp.store import sql
+from streamapp.store.blobs import Blob
+from streamapp.store.database import Connection
+from streamapp.store.runs import Plan
+from streamapp.xml.split import CHUNK_BYTES
+
+
+class Received(NamedTuple):
+    id: UUID
+    pipeline: str
+    sender: str
+    name: str
+    origin: str  # for people: where it came from
+
+
+class Document(NamedTuple):
+    """A stored XML document. If its content was `known`, `file_id` is that of the earlier file."""
+
+    file_id: UUID
+    name: str
+    known: bool
+
+
+def plan_for(engine: Engine, served: Served) -> Plan:
+    """A run with the configured settings and destinations."""
+    chunk_bytes = engine.config.jobs.chunk_bytes or CHUNK_BYTES
+    return Plan(use=located(served.config.use, engine.config), chunk_bytes=chunk_bytes)
+
+
+async def persist(engine: Engine, connection: Connection, file: Received, content: Spooled) -> None:
+    served = engine.served(file.pipeline)
+    for document in await store(engine, connection, file, content, books_duplicates=True):
+        if not document.known:
+            plan = plan_for(engine, served)
+            await start_run(connection, engine.owner, served.version, document.file_id, document.name, plan)
+
+
+async def store(
+    engine: Engine, connection: Connection, file: Received, content: Spooled, *, books_duplicates: bool
+) -> list[Document]:
+    """An archive of one document becomes that document. One of several gets a row beside theirs."""
+    packed = len(content.documents) > 1
+    if packed:
+        size = sum(blob.size for _, blob in content.documents)
+        await connection.execute(sql.files.put, *file, size, "UNPACKED", None, None, None, None)
+    # One lock for the sender, because a lock for each member of a large archive would not fit.
+    await connection.execute(sql.locks.take_until_commit, f"files of {file.pipeline} from {file.sender}")
+    documents = []
+    for name, blob in content.documents:
+        member = file._replace(id=uuid7() if packed else file.id, name=name)
+        earlier = await _earlier_file(connection, member, blob, content, restores=not books_duplicates)
+        rest = (earlier, file.id if packed else None, content.fault)
+        if not earlier or books_duplicates:
+            state = "DUPLICATE" if earlier else "PERSISTED"
+            await connection.execute(sql.files.put, *member, blob.size, state, blob.sha256, *rest)
+        if not earlier:
+            await content.spool.store(connection, [(member.id, blob)])
+            if engine.kafka:
+                await add_job(connection, "publish", engine.owner, file.pipeline, member.id)
+        documents.append(Document(earlier or member.id, name, bool(earlier)))
+    return documents
+
+
+async def _earlier_file(
+    connection: Connection, file: Received, blob: Blob, content: Spooled, *, restores: bool
+) -> UUID | None:
+    if not blob.size:  # each empty file deserves its own receipt
+        return None
+    if (
+        earlier := await connection.fetchrow(sql.files.with_content, file.pipeline, file.sender, blob.sha256)
+    ) is None:
+        return None
+    if restores and earlier["xml_purged_at"]:
+        await content.spool.store(connection, [(earlier["id"], blob)])
+        await connection.execute(sql.files.restored, earlier["id"])
+    return UUID(int=earlier["id"].int)

@@ -1,0 +1,132 @@
+"""Polls a source, and books each finished upload once: a file row and the job that receives it."""
+
+import asyncio
+import hashlib
+import os
+import posixpath
+import time
+import zipfile
+from contextlib import suppress
+
+from streamapp import names
+from streamapp.config import listed
+from streamapp.connections import FOLDER, Address
+from streamapp.engine import Engine, Served
+from streamapp.errors import StreamappError
+from streamapp.ids import uuid7
+from streamapp.ingest.archive import archive_pattern
+from streamapp.ingest.patterns import Found, Source
+from streamapp.logs import presentable
+from streamapp.outbox.loops import report
+from streamapp.outbox.wakeups import Bell
+from streamapp.places import Entry
+from streamapp.store import sql
+from streamapp.xml.parser import BadFileError, GrowingTree, local_name
+
+_LOCAL_INTERVAL, _REMOTE_INTERVAL = 0.1, 2.0
+_SETTLE = 10.0
+_GLANCE = 0.05  # how long a local file that ends with its root's end tag must hold still
+_LONGEST_PAUSE = 30.0
+_NOTE_SECONDS = 5
+_BOOKED_AT_ONCE = 500
+
+
+class Watcher:
+    def __init__(self, engine: Engine, served: Served, source: str) -> None:
+        self._engine, self._served, self._name = engine, served, source
+        self.bell = Bell()  # ring it to poll at once
+        config, connections = served.config, engine.connections
+        self._address = address = connections.address(source)
+        written = [connections.address(text) for texts in config.outputs.values() for text in listed(texts)]
+        if config.archive:
+            written.append(archive_pattern(engine, served))
+        own = [path for connection, path in written if connection == address.connection]
+        self._source = Source(address.path, config.marker, own)
+        self._place = connections.place(address.connection)
+        local = address.connection == FOLDER
+        self._interval = config.interval or (_LOCAL_INTERVAL if local else _REMOTE_INTERVAL)
+        whole_at_once = bool(config.marker) or connections.settings(address.connection)[0].startswith("s3:")
+        self._settle = (0.0 if whole_at_once else _SETTLE) if config.settle is None else config.settle
+        self._glances = local and config.settle is None
+        self._booked: set[Entry] = set()
+        self._still_since: dict[Entry, float] = {}
+        self._noted = float("-inf")
+
+    async def run(self) -> None:
+        db, name, pause = self._engine.db, self._served.name, 0.0
+        while True:
+            started = time.thread_time()
+            try:
+                await self.poll()
+            except StreamappError as error:
+                report(f"The source {self._name}", error)
+                await db.execute(sql.files.note_failed_poll, name, self._name, presentable(str(error)))
+                pause, self._noted = min(max(pause * 2, self._interval), _LONGEST_PAUSE), float("-inf")
+            else:
+                if time.monotonic() - self._noted > _NOTE_SECONDS:
+                    await db.execute(sql.files.note_poll, name, self._name)
+                    self._noted = time.monotonic()
+                # A long listing must not take the processor away from the files in it.
+                pause = max(self._interval, min(10 * (time.thread_time() - started), _REMOTE_INTERVAL))
+            await self.bell.wait(pause)
+
+    async def poll(self) -> None:
+        listing = await self._source.find(self._place)
+        self._booked.intersection_update(found.entry for found in listing)
+        new = {self._fingerprint(found.entry): found for found in listing if found.entry not in self._booked}
+        if new:
+            for (fingerprint,) in await self._engine.db.fetch(sql.files.sighted, list(new)):
+                entry = new.pop(fingerprint).entry
+                if not self._served.config.archive:  # else it may be archived and come again unchanged
+                    self._booked.add(entry)
+        now = time.monotonic()
+        self._still_since = {found.entry: self._still_since.get(found.entry, now) for found in new.values()}
+        ready = sorted(new.items(), key=lambda item: item[1].entry.path)
+        for start in range(0, len(ready), _BOOKED_AT_ONCE):
+            await self._book(
+                await asyncio.to_thread(self._finished, ready[start : start + _BOOKED_AT_ONCE], now)
+            )
+
+    def _finished(self, candidates: list[tuple[bytes, Found]], now: float) -> list[tuple[bytes, Found]]:
+        def is_finished(entry: Entry) -> bool:
+            still = now - self._still_since[entry]
+            return still >= self._settle or (self._glances and still >= _GLANCE and _looks_whole(entry))
+
+        return [(fingerprint, found) for fingerprint, found in candidates if is_finished(found.entry)]
+
+    async def _book(self, finished: list[tuple[bytes, Found]]) -> None:
+        connection = self._address.connection
+        rows = [
+            (
+                *(fingerprint, uuid7(), os.fsencode(entry.path), entry.size, entry.stamp),
+                *map(
+                    names.shown,
+                    (sender, posixpath.basename(entry.path), str(Address(connection, entry.path))),
+                ),
+            )
+            for fingerprint, (entry, sender) in finished
+        ]
+        if rows:
+            about = (self._engine.owner, self._served.name, connection)
+            await self._engine.db.execute(sql.files.sight, *about, *zip(*rows, strict=True))
+
+    def _fingerprint(self, entry: Entry) -> bytes:
+        return hashlib.sha256(ascii((self._served.name, self._address.connection, *entry)).encode()).digest()[
+            :20
+        ]
+
+
+def _looks_whole(entry: Entry) -> bool:
+    """Whether a local file ends with the end tag of its root, and so need not settle for long."""
+    with suppress(OSError, BadFileError), open(entry.path, "rb") as file:
+        if entry.path.lower().endswith(".zip"):
+            return zipfile.is_zipfile(file)
+        tree = GrowingTree()
+        while tree.root is None and file.tell() < 2**16 and (piece := file.read(1024)):
+            tree.feed(piece)
+        file.seek(max(0, entry.size - 1024))
+        end = file.read(1024).replace(b"\0", b"").rstrip()  # so that it holds for UTF-16 too
+        if tree.root is not None:
+            prefix = f"{tree.root.prefix}:" if tree.root.prefix else ""
+            return end.endswith(f"</{prefix}{local_name(tree.root.tag)}>".encode())
+    return False

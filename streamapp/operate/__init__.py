@@ -1,0 +1,1 @@
+"""What an operator asks and does: status, a record's story, and the repairs."""

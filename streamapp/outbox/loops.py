@@ -1,0 +1,39 @@
+"""Keeps a background loop going through outages."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+
+from streamapp.errors import StreamappError
+
+log = logging.getLogger(__name__)
+
+_LONGEST_PAUSE = 2
+_REMINDER_SECONDS = 60
+_reported: dict[str, float] = {}
+
+
+async def forever(name: str, loop: Callable[[], Awaitable[None]]) -> None:
+    """Starts `loop` again whenever it raises, so that one broken part does not take down the others."""
+    pause = 0.0
+    while True:
+        started = time.monotonic()
+        try:
+            return await loop()
+        except Exception as error:
+            report(name, error)
+        pause = 0.1 if time.monotonic() - started > 30 else min(pause * 2 + 0.1, _LONGEST_PAUSE)
+        await asyncio.sleep(pause)
+
+
+def report(name: str, error: BaseException) -> None:
+    """An outage hits every loop many times, and is logged once a minute."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    now = time.monotonic()
+    for text in [text for text, at in _reported.items() if now - at > _REMINDER_SECONDS]:
+        del _reported[text]
+    if _reported.setdefault(str(error), now) == now:
+        unexpected = None if isinstance(error, StreamappError) else error
+        log.warning("%s is held up: %s", name, error, exc_info=unexpected)

@@ -1,0 +1,181 @@
+"""Claims jobs and takes each through its handler, whether Kafka or a poll has brought it."""
+
+import asyncio
+import logging
+import os
+import socket
+import traceback
+from collections.abc import Coroutine, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+from uuid import UUID
+
+from streamapp import faults, logs
+from streamapp.engine import Engine
+from streamapp.errors import OutageError, StreamappError, described
+from streamapp.outbox.failures import book_failure, put_back
+from streamapp.outbox.jobs import Job
+from streamapp.outbox.loops import report
+from streamapp.outbox.messages import JobMessage
+from streamapp.outbox.wakeups import Bell
+from streamapp.outbox.work import Handler, LostClaimError, Work
+from streamapp.store import sql
+
+log = logging.getLogger(__name__)
+
+_AT_ONCE = 8
+
+
+class Runner:
+    """One worker. It has one chunk in hand at a time, so a chunk that kills it is the one that is blamed."""
+
+    def __init__(self, engine: Engine, worker: str, handlers: Mapping[str, Handler]) -> None:
+        self.engine, self.worker, self.kinds = engine, worker, list(handlers)
+        self._handlers = handlers
+        self._offers = [
+            offer for served in engine.pipelines.values() for offer in (served.name, served.version)
+        ]
+        self._room = {kind: 1 if kind == "process" else _AT_ONCE for kind in handlers}
+        self._slots = {kind: asyncio.Semaphore(room) for kind, room in self._room.items()}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._held: dict[tuple[UUID, int], asyncio.Timeout] = {}
+        self._queued: set[UUID] = set()
+        self._draining = False
+
+    async def poll(self, kind: str, bell: Bell) -> None:
+        engine, running = self.engine, set[asyncio.Task[None]]()
+
+        def make_room(task: asyncio.Task[None]) -> None:
+            running.discard(task)
+            bell.ring()
+
+        while not self._draining:
+            if room := self._room[kind] - len(running):
+                wanted = (engine.owner, kind, self._offers, room, self.worker, engine.db.lease)
+                for row in await engine.db.fetch(sql.jobs.claim_next, *wanted):
+                    running.add(task := self._spawn(self._perform(Work(engine, Job.of(row)))))
+                    task.add_done_callback(make_room)
+            await bell.wait(engine.config.jobs.tick)
+
+    async def take(self, headers: Mapping[str, bytes | None], value: bytes | None, where: str) -> None:
+        """Handles a message. Never raises: whatever is dropped here, the relay sends again."""
+        try:
+            try:
+                message = JobMessage.read(headers)
+            except ValueError as error:
+                problem = logs.presentable(f"The message at {where} cannot be read: {error}.")[:2000]
+                await self.engine.db.execute(
+                    sql.failures.add, None, "message", None, None, {}, 1, problem, "", True
+                )
+                log.error("%s", problem)
+                return
+            if message.owner != self.engine.owner or message.job in self._queued:
+                return
+            if message.needs not in self._offers or message.kind not in self._handlers:
+                await self.engine.db.execute(sql.jobs.pass_on, message.job)
+                return
+            task = self._spawn(self._claim(message, value))
+            if message.kind == "process":  # the others may be long, and must not block their partition
+                await asyncio.wait([task])
+        except Exception as error:
+            report("A message", error)
+
+    async def _claim(self, message: JobMessage, value: bytes | None) -> None:
+        db = self.engine.db
+        self._queued.add(message.job)
+        async with self._slots[message.kind]:
+            self._queued.discard(message.job)
+            if self._draining:
+                return
+            if row := await db.row(sql.jobs.claim, message.job, self.worker, db.lease):
+                await self._perform(Work(self.engine, Job.of(row), value or None))
+            else:
+                await db.execute(sql.runs.note_redundant, message.run)
+
+    async def _perform(self, work: Work) -> None:
+        job, settings = work.job, self.engine.config.jobs
+        logs.about.set(
+            {"file_id": str(job.file_id), "job": job.kind}
+            | ({"run_id": str(job.run_id)} if job.run_id else {})
+        )
+        seconds = settings.deadline if "chunk" in job.detail else settings.file_deadline
+        try:
+            async with asyncio.timeout(seconds) as deadline:
+                self._held[job.id, job.epoch] = deadline
+                faults.reach(f"{job.kind}.claimed")
+                await self._handlers[job.kind](work)
+        except LostClaimError:
+            log.info("The job %s was taken over, and this attempt is dropped.", job.kind)
+        except asyncio.CancelledError:
+            with suppress(StreamappError, TimeoutError):
+                await asyncio.wait_for(put_back(self.engine, job), 1)
+            raise
+        except Exception as error:
+            late = StreamappError(f"It took longer than its deadline of {seconds:g} s.")
+            await self._book(job, late if deadline.expired() else error)
+        finally:
+            self._held.pop((job.id, job.epoch), None)
+
+    async def _book(self, job: Job, error: Exception) -> None:
+        """Waits for the database, because a lease that ran out would count as an attempt."""
+        engine = self.engine
+        while True:
+            try:
+                if isinstance(error, OutageError):
+                    report(f"The job {job.kind}", error)
+                    return await put_back(engine, job, str(error))
+                async with engine.db.transaction() as connection:
+                    if await connection.fetchval(sql.jobs.hold, job.id, job.epoch, engine.db.lease):
+                        await book_failure(
+                            engine,
+                            connection,
+                            job,
+                            described(error),
+                            "".join(traceback.format_exception(error)),
+                        )
+                return None
+            except OutageError:
+                await asyncio.sleep(min(0.5, engine.db.lease / 5))
+
+    async def beat(self, roles: Sequence[str], group: str | None) -> None:
+        """Renews this worker's row and its leases, and stops the work that someone else has taken over."""
+        engine, db = self.engine, self.engine.db
+        about = (
+            self.worker,
+            engine.owner,
+            roles,
+            self.kinds,
+            self._offers,
+            group,
+            socket.gethostname(),
+            os.getpid(),
+        )
+        while True:
+            await db.execute(sql.workers.beat, *about, db.lease)
+            if held := list(self._held):
+                ours = await db.fetch(sql.jobs.renew, *zip(*held, strict=True), db.lease)
+                for lost in set(held) - {(row["id"], row["epoch"]) for row in ours}:
+                    with suppress(KeyError, RuntimeError):  # it has ended meanwhile
+                        self._held[lost].reschedule(0)
+            await asyncio.sleep(db.lease / 5)
+
+    async def drain(self, seconds: float) -> None:
+        """Takes no more jobs, waits for those in hand, and gives back what is not done by then."""
+        self._draining = True
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=seconds)
+        for task in self._tasks:
+            task.cancel()
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=1.5)
+
+    def _spawn(self, coroutine: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(coroutine)
+        self._tasks.add(task)
+        task.add_done_callback(self._reap)
+        return task
+
+    def _reap(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            report("A job", error)

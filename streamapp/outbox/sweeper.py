@@ -1,0 +1,55 @@
+"""Picks up what workers have left behind. One runs for each owner."""
+
+import asyncio
+import logging
+
+from streamapp.engine import Engine
+from streamapp.outbox.failures import book_failure
+from streamapp.outbox.jobs import Job
+from streamapp.outbox.join import start_run, supersede
+from streamapp.store import sql
+from streamapp.store.locks import held
+from streamapp.store.runs import RunRow
+
+log = logging.getLogger(__name__)
+
+
+async def sweep(engine: Engine) -> None:
+    db = engine.db
+    async with held(db, f"sweeper of {engine.owner}"):
+        if not engine.kafka:
+            await db.execute(sql.jobs.unsend, engine.owner)
+        await db.execute(sql.workers.forget_old)
+        # After an outage of the database every lease has run out. Live workers get time to renew theirs.
+        await asyncio.sleep(db.lease)
+        while True:
+            await reclaim(engine, None, "Its worker stopped answering, and its lease ran out.")
+            await _restart_stranded_runs(engine)
+            await asyncio.sleep(engine.config.jobs.tick)
+
+
+async def reclaim(engine: Engine, worker: str | None, cause: str) -> None:
+    """Books a failure for each job of a worker that has died, or with None for each whose lease is over."""
+    async with engine.db.transaction() as connection:
+        for row in await connection.fetch(sql.jobs.expired, engine.owner, worker):
+            job = Job.of(row)
+            if row["bystander"]:
+                await connection.execute(sql.jobs.put_back, job.id, job.epoch, 0, None, 0)
+            else:
+                await book_failure(engine, connection, job, cause, "")
+        if worker:
+            await connection.execute(sql.workers.leave, worker)
+
+
+async def _restart_stranded_runs(engine: Engine) -> None:
+    """One file, one set of rules: when a deploy has taken a run's rules away, the file starts over."""
+    for row in await engine.db.fetch(sql.workers.stranded_runs, engine.owner):
+        run = RunRow.of(row)
+        async with engine.db.transaction() as connection:
+            if await supersede(connection, run):
+                version = f"{run.pipeline}@{row['new_code']}"
+                successor = await start_run(
+                    connection, run.owner, version, run.file_id, run.file_name, run.plan
+                )
+                await connection.execute(sql.runs.note_successor, run.id, successor)
+                log.info("%s starts over, because its rules have changed.", run.file_name)

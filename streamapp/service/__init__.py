@@ -1,0 +1,1 @@
+"""Processes: which loops a role runs, and how commands start, watch and stop their workers."""

@@ -1,0 +1,208 @@
+"""Work that belongs to one command, such as `run`: it brings its own workers, and waits for its runs."""
+
+import asyncio
+import os
+import secrets
+import signal
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from math import inf
+from pathlib import Path
+from typing import TypeVar
+from uuid import UUID
+
+from streamapp import names
+from streamapp.config import Config
+from streamapp.connections import Address
+from streamapp.engine import SERVICE, Engine, Served, open_engine
+from streamapp.errors import OutageError, StreamappError
+from streamapp.outbox.join import start_run, supersede
+from streamapp.outbox.loops import forever
+from streamapp.outbox.relay import TOPICS, Relay
+from streamapp.outbox.wakeups import Bell, Wakeups
+from streamapp.places.staging import TEMP_NAMES
+from streamapp.report import Report
+from streamapp.service.roles import new_worker_id, topics_of, working
+from streamapp.service.supervisor import WORKER_ROLES, supervising, workers_roles
+from streamapp.states import FAILED
+from streamapp.store import sql
+from streamapp.store.database import Connection, Row
+from streamapp.store.locks import held
+from streamapp.store.migrate import migrate
+from streamapp.store.runs import Plan, RunRow
+
+T = TypeVar("T")
+
+_OUTAGE_PATIENCE = 120
+_REPORTS_AT_ONCE = 200
+_RESUME = "Run the same command again to resume."
+
+
+class Batch:
+    def __init__(self, engine: Engine, run_has_ended: Bell) -> None:
+        self.engine, self._run_has_ended = engine, run_has_ended
+        self._started, self._resumed = time.time(), False
+        self._outage = (-inf, -inf)  # when it first and last showed
+        self._open: deque[UUID] = deque()
+
+    async def start(
+        self, connection: Connection, served: Served, file_id: UUID, name: str, plan: Plan
+    ) -> UUID:
+        """Starts a run, or takes over the same one from a command that was killed or had dead letters."""
+        for run in map(RunRow.of, await connection.fetch(sql.runs.open_of_file, file_id)):
+            if run.file_name != name or not await is_abandoned(connection, run):
+                continue
+            if (run.version, run.plan) == (served.version, plan):
+                await self.adopt(connection, run)
+                return run.id
+            if run.plan.compares == plan.compares:
+                await supersede(connection, run)
+        return await start_run(connection, self.engine.owner, served.version, file_id, name, plan)
+
+    async def adopt(self, connection: Connection, run: RunRow) -> None:
+        await connection.execute(sql.runs.adopt, run.id, self.engine.owner, run.owner, run.file_id)
+        await connection.execute(sql.jobs.revive, self.engine.owner, run.file_id)
+        self._resumed = True
+
+    def expect(self, run_id: UUID) -> None:
+        """Call it once the run is committed."""
+        self._open.append(run_id)
+
+    async def complete(self, feed: Awaitable[None], on_report: Callable[[UUID, Report], None]) -> None:
+        """Runs `feed`, which starts the runs, and reports each in that order, ended or FAILED."""
+        feeding = asyncio.ensure_future(feed)
+        try:
+            while True:
+                if fed := feeding.done():
+                    feeding.result()
+                try:
+                    ((busy, outage),) = await self.engine.db.fetch(sql.jobs.outlook, self.engine.owner)
+                    more = await self._report(on_report, final=fed and not busy)
+                except OutageError as error:
+                    busy, outage, more = True, str(error), False
+                if fed and not busy and not self._open:
+                    return
+                if outage and not more:
+                    self._bear(outage)
+                if not more:
+                    await self._run_has_ended.wait(0.2 if self._open and fed else 0.02)
+        finally:
+            feeding.cancel()
+
+    def tidy(self, folder: Path) -> None:
+        """Removes the unfinished uploads of the command that this one has resumed."""
+        for path in folder.rglob(TEMP_NAMES) if self._resumed else ():
+            with suppress(OSError):
+                if path.stat().st_mtime < self._started:
+                    path.unlink()
+
+    def _bear(self, outage: str) -> None:
+        """A command must end some time. An outage shows only between a job's attempts, hence the gap."""
+        now = time.monotonic()
+        since, last = self._outage
+        self._outage = (since if now - last < _OUTAGE_PATIENCE / 2 else now, now)
+        if now - self._outage[0] > _OUTAGE_PATIENCE:
+            raise StreamappError(outage, hint=_RESUME)
+
+    async def _report(self, on_report: Callable[[UUID, Report], None], *, final: bool) -> bool:
+        db, ids = self.engine.db, [self._open[n] for n in range(min(len(self._open), _REPORTS_AT_ONCE))]
+        rows = {row["id"]: row for row in await db.fetch(sql.runs.several, ids)} if ids else {}
+        done = next((ids[:n] for n, run_id in enumerate(ids) if not (final or rows[run_id]["ended_at"])), ids)
+        outputs: dict[UUID, dict[str, str]] = {}
+        for row in await db.fetch(sql.outputs.destinations, done) if done else ():
+            if row["state"] != "WAITING":
+                path = os.fsdecode(os.path.dirname(row["path"]) if row["position"] else row["path"])
+                outputs.setdefault(row["run_id"], {})[row["name"]] = names.shown(
+                    str(Address(row["connection"], path))
+                )
+        for run_id in done:
+            report, loaded = _report_of(rows[run_id]), self.engine.served(rows[run_id]["pipeline"]).loaded
+            # The database keeps none of these in order.
+            report.outputs = _ordered(outputs.get(run_id, {}), loaded.renderers)
+            report.sums = _ordered(report.sums, loaded.pipeline.sums)
+            report.reasons = _ordered(report.reasons, sorted(report.reasons))
+            on_report(self._open.popleft(), report)
+        return bool(done)
+
+
+async def is_abandoned(connection: Connection, run: RunRow) -> bool:
+    """Whether the command that started the run is gone."""
+    return run.owner != SERVICE and await connection.fetchval(
+        sql.locks.try_until_commit, f"owner {run.owner}"
+    )
+
+
+def _ordered(values: Mapping[str, T], order: Iterable[str]) -> dict[str, T]:
+    return {name: values[name] for name in order if name in values}
+
+
+def _report_of(row: Row) -> Report:
+    run = RunRow.of(row)
+    if run.outcome and row["state"] in ("COMPLETED", "REJECTED"):
+        return Report.of(run.file_name, run.outcome)
+    counts = (row["records"], row["accepted"], row["rejected"])
+    return Report(
+        run.file_name, FAILED, *counts, reasons=row["reasons"], error=row["error"] or f"It is {row['state']}."
+    )
+
+
+@asynccontextmanager
+async def open_batch(
+    config: Config, pipelines: dict[str, Served], *, kafka: bool, workers: int | None
+) -> AsyncIterator[Batch]:
+    """SIGTERM and Ctrl-C end the body, drain the workers and raise StreamappError."""
+    async with open_engine(config, pipelines, owner=f"command-{secrets.token_hex(6)}", kafka=kafka) as engine:
+        await migrate(engine.db)
+        if kafka:
+            broker, topics = engine.connections.broker, topics_of(WORKER_ROLES)
+            await broker.prepare([*TOPICS, *topics])
+            await broker.start_at_end(broker.group(engine.owner, topics), topics)
+        wakeups = Wakeups(engine)
+        async with (
+            _owning(engine),
+            working(engine, ("ingest", "relay"), new_worker_id(), wakeups),
+            supervising(engine, workers_roles(workers)),
+            _interruptible(),
+        ):
+            yield Batch(engine, wakeups.bell("end"))
+            if kafka:
+                with suppress(StreamappError):
+                    await Relay(engine, Bell(), Bell()).announce_once()
+
+
+@asynccontextmanager
+async def _owning(engine: Engine) -> AsyncIterator[None]:
+    """The lock tells other commands that this one's runs are not theirs to resume."""
+    owned = asyncio.Event()
+
+    async def hold() -> None:
+        async with held(engine.db, f"owner {engine.owner}"):
+            owned.set()
+            await asyncio.Future()
+
+    holding = asyncio.create_task(forever("The command's lock", hold))
+    try:
+        await owned.wait()
+        yield
+    finally:
+        holding.cancel()
+
+
+@asynccontextmanager
+async def _interruptible() -> AsyncIterator[None]:
+    def interrupt(body: asyncio.Timeout) -> None:
+        with suppress(RuntimeError):  # it is ending already
+            body.reschedule(0)
+
+    try:
+        async with asyncio.timeout(None) as body:
+            for number in (signal.SIGTERM, signal.SIGINT):
+                asyncio.get_running_loop().add_signal_handler(number, partial(interrupt, body))
+            yield
+    except TimeoutError:
+        if not body.expired():
+            raise
+        raise StreamappError("Stopped.", hint=_RESUME) from None

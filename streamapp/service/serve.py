@@ -1,0 +1,30 @@
+"""The continuous service: all roles under one supervisor, or the given ones in this process."""
+
+import logging
+import signal
+from collections.abc import Sequence
+
+from streamapp.config import Config
+from streamapp.engine import Served, open_engine
+from streamapp.service.supervisor import assignment_for, supervising, workers_roles
+from streamapp.service.worker import stop_signal, work
+from streamapp.store.migrate import migrate
+
+log = logging.getLogger(__name__)
+
+_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+async def serve(
+    config: Config, pipelines: dict[str, Served], roles: Sequence[str], *, kafka: bool, workers: int | None
+) -> None:
+    async with open_engine(config, pipelines, kafka=kafka) as engine:
+        await migrate(engine.db)
+        log.info("Serving %s, %s.", ", ".join(pipelines), "through Kafka" if kafka else "without a broker")
+        if not roles:
+            stop = stop_signal(*_SIGNALS)
+            async with supervising(engine, [("ingest", "relay"), *workers_roles(workers), ("status",)]):
+                await stop.wait()
+                log.info("Stopping.")
+            return
+    await work(assignment_for(engine, roles), pipelines, *_SIGNALS)

@@ -1,0 +1,55 @@
+-- name: get
+SELECT * FROM files WHERE id = $1;
+
+-- name: put
+INSERT INTO files (id, pipeline, sender, name, origin, size, state, sha256, duplicate_of, packed_in, fault)
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)
+ON CONFLICT (id) DO UPDATE SET name = $4, size = $6, state = $7, sha256 = $8, duplicate_of = $9, fault = $11;
+
+-- name: with_content
+SELECT id, xml_purged_at FROM files
+WHERE sha256 = $3 AND pipeline = $1 AND sender = $2 AND state = 'PERSISTED'
+ORDER BY id LIMIT 1;
+
+-- name: restored
+UPDATE files SET xml_purged_at = NULL WHERE id = $1;
+
+-- name: sighted
+SELECT fingerprint FROM sightings WHERE fingerprint = ANY ($1);
+
+-- name: sight
+-- Of several watchers that see a file, one gets to add it.
+WITH seen AS (
+    SELECT * FROM unnest($4::bytea[], $5::uuid[], $6::bytea[], $7::bigint[], $8::text[], $9::text[], $10::text[], $11::text[])
+        AS seen (fingerprint, file_id, path, size, stamp, sender, name, origin)
+), added AS (
+    INSERT INTO sightings (fingerprint, file_id, connection, path, size, stamp)
+    SELECT fingerprint, file_id, $3, path, size, stamp FROM seen ORDER BY fingerprint
+    ON CONFLICT DO NOTHING RETURNING file_id
+), new_files AS (
+    INSERT INTO files (id, pipeline, sender, name, origin, size, state)
+    SELECT file_id, $2, sender, name, origin, size, 'RECEIVED' FROM seen JOIN added USING (file_id)
+)
+INSERT INTO jobs (kind, owner, needs, file_id, detail, turn)
+SELECT 'receive', $1, $2, file_id, '{}', clock_timestamp() FROM added ORDER BY file_id;
+
+-- name: sighting
+SELECT sightings.*, files.pipeline, files.sender, files.name, files.origin, files.received_at
+FROM sightings JOIN files ON files.id = sightings.file_id WHERE file_id = $1;
+
+-- name: forget_sighting
+DELETE FROM sightings WHERE file_id = $1;
+
+-- name: forget
+WITH unseen AS (DELETE FROM sightings WHERE file_id = $1) DELETE FROM files WHERE id = $1;
+
+-- name: note_poll
+INSERT INTO sources (pipeline, address, polled_at) VALUES ($1, $2, now())
+ON CONFLICT (pipeline, address) DO UPDATE SET polled_at = now(), error = NULL, failing_since = NULL;
+
+-- name: note_failed_poll
+INSERT INTO sources (pipeline, address, error, failing_since) VALUES ($1, $2, $3, now())
+ON CONFLICT (pipeline, address) DO UPDATE SET error = $3, failing_since = coalesce(sources.failing_since, now());
+
+-- name: forget_other_sources
+DELETE FROM sources WHERE pipeline = $1 AND address <> ALL ($2);

@@ -1,0 +1,143 @@
+-- name: add
+INSERT INTO jobs (kind, owner, needs, file_id, run_id, detail, turn)
+VALUES ($1, $2, $3, $4, $5, $6, clock_timestamp() + $7 * interval '1 minute');
+
+-- name: add_deliveries
+WITH added AS (
+    INSERT INTO jobs (kind, owner, needs, file_id, run_id, detail, turn)
+    SELECT 'deliver', runs.owner, runs.pipeline, runs.file_id, runs.id, jsonb_build_object('delivery', deliveries.id),
+        clock_timestamp() + (row_number() OVER (ORDER BY deliveries.id) - 1) * interval '1 second'
+    FROM runs JOIN deliveries ON deliveries.run_id = runs.id
+    WHERE runs.id = $1 AND deliveries.state = 'WAITING'
+    RETURNING id
+)
+SELECT count(*) FROM added;
+
+-- name: claim
+SELECT * FROM claim(ARRAY[$1::uuid], $2, $3);
+
+-- name: claim_next
+SELECT * FROM claim(ARRAY(
+    SELECT due.id FROM unnest($3::text[]) AS offer, LATERAL (
+        SELECT id, turn FROM jobs
+        WHERE state = 'WAITING' AND owner = $1 AND kind = $2 AND needs = offer AND not_before <= now()
+        ORDER BY turn LIMIT $4 FOR UPDATE SKIP LOCKED
+    ) AS due
+    ORDER BY due.turn LIMIT $4
+), $5, $6);
+
+-- name: finish
+DELETE FROM jobs WHERE id = $1 AND epoch = $2 RETURNING true;
+
+-- name: hold
+UPDATE jobs SET leased_until = clock_timestamp() + $3 * interval '1 second' WHERE id = $1 AND epoch = $2
+RETURNING true;
+
+-- name: renew
+-- Returns those that are still ours. A locked one is in its handler's transaction, and safe from the sweeper.
+WITH ours AS (SELECT id, epoch FROM jobs JOIN unnest($1::uuid[], $2::int[]) AS held (id, epoch) USING (id, epoch)),
+renewed AS (
+    UPDATE jobs SET leased_until = clock_timestamp() + $3 * interval '1 second'
+    WHERE id IN (SELECT id FROM jobs JOIN ours USING (id, epoch) FOR NO KEY UPDATE OF jobs SKIP LOCKED)
+)
+SELECT id, epoch FROM ours;
+
+-- name: put_back
+UPDATE jobs SET state = 'WAITING', epoch = epoch + 1, attempts = attempts - 1, outages = $3, error = $4,
+    not_before = clock_timestamp() + $5 * interval '1 second'
+WHERE id = $1 AND epoch = $2;
+
+-- name: pass_on
+UPDATE jobs SET state = 'WAITING', epoch = epoch + 1, not_before = clock_timestamp() + interval '20 ms'
+WHERE id = $1 AND state IN ('WAITING', 'SENT') AND not_before <= clock_timestamp();
+
+-- name: fail
+UPDATE jobs SET state = $2, epoch = epoch + 1, outages = 0, error = $3,
+    not_before = clock_timestamp() + $4 * interval '1 second'
+WHERE id = $1;
+
+-- name: give_up
+UPDATE jobs SET state = 'WAITING', not_before = now(), attempts = 0, detail = detail || '{"give_up": true}'
+WHERE id = $1;
+
+-- name: parts_of_run
+SELECT count(*) FILTER (WHERE detail ? 'halved') AS halves, min((detail -> 'first')::int) AS lowest
+FROM jobs WHERE run_id = $1 AND kind = 'process';
+
+-- name: drop_chunks
+DELETE FROM jobs WHERE run_id = $1 AND detail ? 'chunk';
+
+-- name: drop_all
+DELETE FROM jobs WHERE run_id = $1;
+
+-- name: expired
+-- When a worker dies with a chunk in hand, the user's steps are the likely cause, and not its other jobs.
+SELECT *, NOT detail ? 'chunk' AND EXISTS (
+    SELECT FROM jobs other WHERE other.state = 'CLAIMED' AND other.worker = jobs.worker AND other.detail ? 'chunk'
+) AS bystander
+FROM jobs WHERE state = 'CLAIMED' AND owner = $1 AND (worker = $2 OR ($2 IS NULL AND leased_until < now()))
+ORDER BY run_id FOR UPDATE SKIP LOCKED;
+
+-- name: to_send
+WITH lanes AS (
+    SELECT kind, needs, 4 + 6 * count(*) AS window_size
+    FROM workers, unnest(kinds) AS kind, unnest(offers) AS needs
+    WHERE owner = $1 AND alive_until > now() AND consumer_group IS NOT NULL AND kind <> ALL ($2)
+    GROUP BY 1, 2
+)
+SELECT due.*, (
+    SELECT data FROM chunks
+    WHERE run_id = due.run_id AND number = (due.detail -> 'chunk')::int AND octet_length(data) <= $3
+) AS chunk
+FROM lanes, LATERAL (
+    SELECT * FROM jobs
+    WHERE (state, owner, kind, needs) = ('WAITING', $1, lanes.kind, lanes.needs) AND not_before <= now()
+    ORDER BY turn
+    LIMIT greatest(0, window_size - (
+        SELECT count(*) FROM jobs WHERE (state, owner, kind, needs) = ('SENT', $1, lanes.kind, lanes.needs)
+    ))
+) AS due
+ORDER BY due.turn;
+
+-- name: mark_sent
+UPDATE jobs SET state = 'SENT', sent_at = now(), sent_partition = sent.partition, sent_offset = sent.at
+FROM unnest($1::uuid[], $2::int[], $3::int[], $4::bigint[]) AS sent (id, epoch, partition, at)
+WHERE jobs.id = sent.id AND jobs.id IN (
+    SELECT id FROM jobs JOIN unnest($1::uuid[], $2::int[]) AS same (id, epoch) USING (id, epoch)
+    FOR NO KEY UPDATE OF jobs SKIP LOCKED
+);
+
+-- name: unclaimed
+-- Sent a while ago, each with the groups that should have taken it.
+SELECT jobs.id, kind, epoch, sent_partition, sent_offset, array_agg(DISTINCT consumer_group) AS groups,
+    sent_at < now() - $3 * interval '1 second' AND count(*) FILTER (WHERE NOT EXISTS (
+        SELECT FROM jobs busy WHERE busy.state = 'CLAIMED' AND busy.worker = workers.id AND busy.kind = jobs.kind
+    )) = count(*) AS overdue
+FROM jobs JOIN workers ON workers.owner = jobs.owner AND kind = ANY (kinds) AND needs = ANY (offers)
+WHERE state = 'SENT' AND jobs.owner = $1 AND sent_at < now() - $2 * interval '1 second'
+    AND alive_until > now() AND consumer_group IS NOT NULL
+GROUP BY jobs.id;
+
+-- name: send_again
+UPDATE jobs SET state = 'WAITING' WHERE id = $1 AND epoch = $2 AND state = 'SENT';
+
+-- name: unsend
+UPDATE jobs SET state = 'WAITING' WHERE state = 'SENT' AND owner = $1;
+
+-- name: revive
+-- The dead letters of one file or of all, for one owner.
+WITH revived AS (
+    UPDATE jobs SET state = 'WAITING', epoch = epoch + 1, attempts = 0, not_before = now()
+    WHERE state = 'DEAD' AND owner = $1 AND ($2::uuid IS NULL OR file_id = $2)
+    RETURNING id, run_id
+), noted AS (
+    UPDATE failures SET retried_at = now() WHERE dead AND retried_at IS NULL AND job_id IN (SELECT id FROM revived)
+), touched AS (
+    UPDATE runs SET changed_at = clock_timestamp() WHERE id IN (SELECT run_id FROM revived)
+)
+SELECT count(*) FROM revived;
+
+-- name: outlook
+-- What an owner still waits for, and the error of a job that keeps meeting an outage.
+SELECT EXISTS (SELECT FROM jobs WHERE state IN ('WAITING', 'SENT', 'CLAIMED') AND owner = $1) AS busy,
+    (SELECT error FROM jobs WHERE state = 'WAITING' AND owner = $1 AND outages > 0 LIMIT 1) AS outage;

@@ -1,0 +1,56 @@
+-- name: counts
+SELECT pipeline, state, count(*) AS files, coalesce(sum(records), 0) AS records,
+    coalesce(sum(accepted), 0) AS accepted, coalesce(sum(rejected), 0) AS rejected
+FROM file_status GROUP BY 1, 2 ORDER BY 1, 2;
+
+-- name: files_named
+SELECT * FROM file_status
+WHERE id IN (SELECT id FROM files WHERE id = $2 OR name = $1 UNION SELECT file_id FROM runs WHERE id = $2 OR file_name = $1)
+ORDER BY id DESC LIMIT $3;
+
+-- name: runs
+SELECT * FROM run_status WHERE file_id = $1 ORDER BY id;
+
+-- name: record_states
+SELECT state, count(*) FROM record_status WHERE run_id = $1 GROUP BY 1 ORDER BY 1;
+
+-- name: troubles
+SELECT kind, state, detail, attempts, error FROM jobs
+WHERE ($1::uuid IS NULL OR file_id = $1) AND error IS NOT NULL ORDER BY state, turn LIMIT 20;
+
+-- name: failing_sources
+SELECT * FROM sources WHERE error IS NOT NULL ORDER BY pipeline, address;
+
+-- name: unknown_deliveries
+SELECT file_id, connection, path FROM deliveries JOIN runs ON runs.id = run_id
+WHERE state = 'UNKNOWN' AND NOT EXISTS (
+    SELECT FROM deliveries later
+    WHERE later.output_id = deliveries.output_id AND later.connection = deliveries.connection AND later.id > deliveries.id
+) ORDER BY deliveries.id DESC LIMIT 20;
+
+-- name: with_key
+-- The records and groups that may have the key: their page has its hash, and their row its text.
+WITH hit AS MATERIALIZED (
+    SELECT pages.id, run_id, pipeline, code FROM pages JOIN runs ON runs.id = run_id
+    WHERE $1 = ANY (key_hashes) ORDER BY run_id DESC, first LIMIT $3
+), candidates AS (
+    SELECT hit.*, position, position AS last, kind, fields FROM hit JOIN records ON page = hit.id
+    WHERE strpos(fields, $2) > 0
+    UNION ALL
+    SELECT hit.*, first, last, kind, fields FROM hit JOIN groups ON page = hit.id WHERE strpos(fields, $2) > 0
+)
+SELECT run_id, position, last, kind, is_group, candidates.fields AS row, shapes.fields AS shape
+FROM candidates JOIN shapes USING (pipeline, code, kind)
+ORDER BY run_id DESC, position;
+
+-- name: record
+SELECT record.*, shapes.fields AS shape, runs.file_name, runs.started_at, files.sender,
+    coalesce(files.current_run = runs.id, false) AS is_current
+FROM record_status record JOIN shapes USING (pipeline, code, kind)
+JOIN runs ON runs.id = run_id JOIN files ON files.id = runs.file_id
+WHERE run_id = $1 AND position = $2 AND page = (
+    SELECT id FROM pages WHERE run_id = $1 AND $2 BETWEEN first AND last
+);
+
+-- name: history
+SELECT old_state, new_state, at, error FROM record_history WHERE page = $1 AND position = $2 ORDER BY step;
