@@ -16,6 +16,7 @@ _PREFIX = "STREAMAPP_"
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400, "y": 366 * 86_400}
 
 Positive = Annotated[int, msgspec.Meta(ge=1)]
+Role = Literal["viewer", "operator"]
 
 
 class Duration(float):
@@ -27,6 +28,15 @@ class Duration(float):
         if not found:
             raise ValueError(f"{value!r} is no duration such as 30s, 12h or 90d")
         return cls(float(found[1]) * _UNITS[found[2] or "s"])
+
+
+class Names(list[str]):
+    """A list, or one text with commas, which is all that a variable can hold."""
+
+    @classmethod
+    def parse(cls, value: object) -> "Names":
+        names = value.split(",") if isinstance(value, str) else msgspec.convert(value, list[str])
+        return cls(filter(None, map(str.strip, names)))
 
 
 class _Section(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
@@ -85,9 +95,39 @@ class Kafka(KafkaLogin):
     retention: Duration = Duration(7 * 86_400)
 
 
+class User(_Section):
+    password: Annotated[str, msgspec.Meta(min_length=1)]
+    role: Role = "viewer"
+
+
+class Token(_Section):
+    token: Annotated[str, msgspec.Meta(min_length=1)]
+    role: Role = "viewer"
+
+
 class Web(_Section):
     host: str = "127.0.0.1"
     port: Annotated[int, msgspec.Meta(ge=1, le=65535)] = 6066
+    users: dict[str, User] = {}
+    tokens: dict[str, Token] = {}
+    allowed_hosts: Names = msgspec.field(default_factory=Names)
+    max_upload_mb: Positive = 2048
+    probes: bool = True  # whether a process without the role `status` opens the port for the health checks
+    stalled_after: Duration = Duration(300)
+
+
+class Alerts(_Section):
+    notify: Names = msgspec.field(default_factory=Names)
+    interval: Duration = Duration(15)
+    window: Duration = Duration(900)
+    rejections: Positive = 100
+    rejected_percent: Annotated[float, msgspec.Meta(ge=0, le=100)] = 10
+    source_down_after: Duration = Duration(300)
+    stuck_after: Duration = Duration(900)
+
+    def __post_init__(self) -> None:
+        if not self.interval or self.window < 1:
+            raise ValueError("interval must be above zero, and window at least 1s")
 
 
 class Config(_Section):
@@ -101,6 +141,7 @@ class Config(_Section):
     kafka: Kafka = msgspec.field(default_factory=Kafka)
     jobs: Jobs = msgspec.field(default_factory=Jobs)
     web: Web = msgspec.field(default_factory=Web)
+    alerts: Alerts = msgspec.field(default_factory=Alerts)
     connections: dict[str, dict[str, Any]] = {}
     pipelines: dict[str, PipelineConfig] = {}
 
@@ -136,7 +177,7 @@ def read_config(path: Path | None = None, environment: Mapping[str, str] = os.en
 
 def convert(values: Mapping[str, Any], section: type[Any], folder: Path, what: str) -> Any:
     def decode(kind: type, value: Any) -> Any:
-        return Duration.parse(value) if kind is Duration else folder / Path(value).expanduser()
+        return kind.parse(value) if issubclass(kind, Duration | Names) else folder / Path(value).expanduser()
 
     try:
         return msgspec.convert(values, section, strict=False, dec_hook=decode)
