@@ -1,0 +1,74 @@
+"""Takes a stored file through today's rules, as a new run beside its earlier ones."""
+
+from uuid import UUID
+
+import msgspec
+
+from streamapp.engine import SERVICE, Engine
+from streamapp.errors import UsageError
+from streamapp.ingest.persist import plan_for
+from streamapp.operate.retry import is_free
+from streamapp.outbox.join import start_run, supersede
+from streamapp.states import FAILED
+from streamapp.store import sql
+from streamapp.store.database import Connection, Row
+from streamapp.store.runs import Plan, RunRow
+
+
+async def replay(engine: Engine, file_id: UUID, *, deliver: bool, compare: bool) -> UUID:
+    """For the service: with its rules, and with `deliver` to its destinations. Returns the new run."""
+    async with engine.db.transaction() as connection:
+        file = await replayable(connection, file_id)
+        plan = plan_for(engine, engine.served(file["pipeline"]))
+        plan = msgspec.structs.replace(plan, replay=True, compares=compare, delivers=deliver)
+        earlier = await connection.fetchrow(sql.mending.last_asked, file_id)
+        if deliver and earlier and earlier["plan"]["folder"]:
+            hint = f"Use `streamapp replay --deliver {file_id}` where that command ran."
+            raise UsageError(f"The outputs of {file['name']} went to the folder of a command.", hint=hint)
+        return await start_replay(engine, connection, file, plan)
+
+
+async def replayable(connection: Connection, file_id: UUID) -> Row:
+    """The file's row, which no purge can touch until the transaction ends."""
+    if (file := await connection.fetchrow(sql.mending.lock_file, file_id)) is None:
+        raise UsageError(f"There is no file {file_id}.")
+    if file["state"] != "PERSISTED":
+        why = {
+            "RECEIVED": "is not stored yet.",
+            "DUPLICATE": f"is a duplicate. Replay the file that it repeats, {file['duplicate_of']}.",
+            "UNPACKED": "is an archive. Replay the files that it held.",
+        }
+        raise UsageError(f"{file['name']} {why[file['state']]}")
+    if file["xml_purged_at"]:
+        raise UsageError(f"The XML of {file['name']} is purged, as `keep` says.")
+    return file
+
+
+async def start_replay(engine: Engine, connection: Connection, file: Row, plan: Plan) -> UUID:
+    if plan.compares and plan.delivers:
+        raise UsageError("A replay that compares delivers nothing.")
+    if plan.compares and not file["current_run"]:
+        raise UsageError(f"{file['name']} has no finished run to compare with.")
+    replaced = [] if plan.compares else await _end_stuck_runs(engine, connection, file, plan)
+    earlier = await connection.fetchrow(sql.mending.last_asked, file["id"])
+    name, version = earlier["file_name"] if earlier else file["name"], engine.served(file["pipeline"]).version
+    run_id = await start_run(connection, engine.owner, version, file["id"], name, plan)
+    for old in replaced:
+        await connection.execute(sql.runs.note_successor, old, run_id)
+    return run_id
+
+
+async def _end_stuck_runs(engine: Engine, connection: Connection, file: Row, plan: Plan) -> list[UUID]:
+    """A file has one open run that counts. A stuck one makes way, unless that would lose its delivery."""
+    ended = []
+    for row in await connection.fetch(sql.runs.open_of_file, file["id"]):
+        if (run := RunRow.of(row)).plan.compares:
+            continue
+        if not (row["state"] == FAILED if run.owner == SERVICE else await is_free(connection, run.owner)):
+            raise UsageError(f"{file['name']} is being processed.", hint="Wait until that run has ended.")
+        run.owner = engine.owner  # who tells of its end
+        if (run.plan.delivers and not plan.delivers) or not await supersede(connection, run):
+            hint = "Use `streamapp retry`."
+            raise UsageError(f"{file['name']} has an unfinished run with outputs to deliver.", hint=hint)
+        ended.append(run.id)
+    return ended

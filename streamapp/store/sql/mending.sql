@@ -1,0 +1,83 @@
+-- name: stuck
+-- The jobs of a run, or of a file that has none yet, if one is dead or if a command owns them.
+SELECT jobs.file_id, files.name, files.pipeline, jobs.run_id, jobs.owner, runs.plan,
+    count(*) FILTER (WHERE jobs.state = 'DEAD') AS dead, array_agg(DISTINCT kind) AS kinds
+FROM jobs JOIN files ON files.id = jobs.file_id LEFT JOIN runs ON runs.id = jobs.run_id
+WHERE (jobs.state = 'DEAD' OR (jobs.owner <> $1 AND kind <> 'publish'))
+    AND ($2::uuid IS NULL OR jobs.file_id = $2)
+GROUP BY jobs.file_id, files.id, jobs.run_id, runs.id, jobs.owner
+ORDER BY jobs.file_id, jobs.run_id NULLS FIRST;
+
+-- name: hand_over
+-- The jobs of a file, or with $4 of one of its runs, go from owner $2 to $3. Those in hand start over.
+WITH moved AS (
+    UPDATE jobs SET owner = $3, epoch = epoch + 1, not_before = now(), outages = 0,
+        attempts = attempts - (state = 'CLAIMED')::int,
+        state = CASE state WHEN 'DEAD' THEN 'DEAD' ELSE 'WAITING' END
+    WHERE file_id = $1 AND owner = $2 AND run_id IS NOT DISTINCT FROM $4 AND (kind <> 'publish' OR $5)
+    RETURNING id
+)
+SELECT count(*) FROM moved;
+
+-- name: note_owner
+UPDATE runs SET owner = $2 WHERE id = $1;
+
+-- name: left_by
+SELECT DISTINCT file_id, run_id FROM jobs WHERE owner = $1 AND file_id = ANY ($2);
+
+-- name: lock_file
+-- Against a purge, and against a second click on the same button.
+SELECT * FROM files WHERE id = $1 FOR NO KEY UPDATE;
+
+-- name: last_asked
+-- The plan of the run with which the file last came in.
+SELECT file_name, plan FROM runs WHERE file_id = $1 AND NOT (plan -> 'compares')::boolean
+ORDER BY (plan -> 'replay')::boolean, id DESC LIMIT 1;
+
+-- name: last_delivering
+SELECT * FROM run_status
+WHERE file_id = $1 AND stage <> 'SUPERSEDED' AND EXISTS (SELECT FROM deliveries WHERE run_id = run_status.id)
+ORDER BY id DESC LIMIT 1;
+
+-- name: delivered_outputs
+SELECT name, bool_or(state = 'WAITING') AS waiting, bool_or(state = 'UNKNOWN') AS unknown,
+    bool_and(provisional) AS provisional
+FROM (
+    SELECT DISTINCT ON (output_id, connection, wanted_path) * FROM deliveries WHERE run_id = $1
+    ORDER BY output_id, connection, wanted_path, id DESC
+) AS latest JOIN outputs ON outputs.id = output_id
+GROUP BY name ORDER BY name;
+
+-- name: to_resend
+SELECT output_id, connection, wanted_path FROM (
+    SELECT DISTINCT ON (output_id, connection, wanted_path) * FROM deliveries WHERE run_id = $1
+    ORDER BY output_id, connection, wanted_path, id DESC
+) AS latest JOIN outputs ON outputs.id = output_id
+WHERE name = ANY ($2) AND (state = 'UNKNOWN' OR NOT $3)
+ORDER BY name, position;
+
+-- name: add_resend
+WITH added AS (
+    INSERT INTO deliveries (id, run_id, output_id, connection, wanted_path, path, resent)
+    VALUES ($1, $2, $3, $4, $5, $5, true)
+)
+INSERT INTO jobs (kind, owner, needs, file_id, run_id, detail, turn)
+SELECT 'deliver', $6, pipeline, file_id, id, jsonb_build_object('delivery', $1::uuid), clock_timestamp()
+FROM runs WHERE id = $2;
+
+-- name: shapes_of_run
+SELECT kind, fields FROM runs JOIN shapes USING (pipeline, code) WHERE runs.id = $1 AND NOT is_group;
+
+-- name: unlike_records
+-- The records of two runs, side by side, where they may differ. With $3, their fields are not the same ones.
+WITH verdicts AS NOT MATERIALIZED (
+    SELECT run_id, position, kind, fields, violations,
+        CASE WHEN state IN ('REJECTED', 'FAILED') THEN state ELSE 'ACCEPTED' END AS verdict
+    FROM record_status
+)
+SELECT position, old.kind, old.verdict, old.fields, old.violations, new.kind, new.verdict, new.fields, new.violations
+FROM (SELECT * FROM verdicts WHERE run_id = $1 OFFSET 0) AS old
+FULL JOIN (SELECT * FROM verdicts WHERE run_id = $2 OFFSET 0) AS new USING (position)
+WHERE $3 OR (old.kind, old.verdict, old.fields, old.violations)
+    IS DISTINCT FROM (new.kind, new.verdict, new.fields, new.violations)
+ORDER BY position;
