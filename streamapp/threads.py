@@ -5,14 +5,19 @@ import concurrent.futures
 import contextvars
 import ctypes
 import gc
+import queue
 import sys
 import threading
+import time
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import uvloop
 
 T = TypeVar("T")
+
+_THREAD_SECONDS = 5
 
 
 class _Abandoned(BaseException):
@@ -20,9 +25,34 @@ class _Abandoned(BaseException):
 
 
 class _JobThread(threading.Thread):
-    loop: asyncio.AbstractEventLoop
-    waiting_for: concurrent.futures.Future[Any] | None = None
-    abandoned = False
+    """Takes one call after another, but not for long: libxml2 keeps every name that a thread has seen."""
+
+    def __init__(self) -> None:
+        super().__init__(daemon=True)
+        self.loop = asyncio.get_running_loop()
+        self.calls: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self.waiting_for: concurrent.futures.Future[Any] | None = None
+        self.abandoned = False
+        self.retires_at = time.monotonic() + _THREAD_SECONDS
+        self.start()
+
+    def run(self) -> None:
+        with suppress(_Abandoned):
+            while call := self.calls.get():
+                call()
+                del call  # and with it the arguments and the result
+
+    def abandon(self) -> None:
+        self.abandoned = True
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(
+            ctypes.c_ulong(self.ident or 0), ctypes.py_object(_Abandoned)
+        )
+        self.calls.put(None)
+        if self.waiting_for:
+            self.waiting_for.cancel()
+
+
+_idle: list[_JobThread] = []
 
 
 def run_loop(main: Coroutine[Any, Any, T]) -> T:
@@ -37,10 +67,7 @@ def run_loop(main: Coroutine[Any, Any, T]) -> T:
 
 
 async def in_thread(function: Callable[..., T], *arguments: Any) -> T:
-    """Like `asyncio.to_thread`, but cancelling interrupts the thread, and it never holds up an exit.
-
-    Each call has a new thread, because libxml2 keeps every name that a thread has seen until it ends.
-    """
+    """Like `asyncio.to_thread`, but cancelling interrupts the thread, and it never holds up an exit."""
     result: concurrent.futures.Future[T] = concurrent.futures.Future()
     result.set_running_or_notify_cancel()
     context = contextvars.copy_context()
@@ -49,26 +76,24 @@ async def in_thread(function: Callable[..., T], *arguments: Any) -> T:
         try:
             result.set_result(context.run(function, *arguments))
         except _Abandoned:
-            pass
+            raise
         except (SystemExit, StopIteration) as error:  # either would stop the loop's side of the future
             result.set_exception(RuntimeError(f"The code raised {error!r}."))
         except BaseException as error:
             result.set_exception(error)
 
-    thread = _JobThread(target=work, daemon=True)
+    thread = _idle.pop() if _idle else _JobThread()
     thread.loop = asyncio.get_running_loop()
-    thread.start()
+    thread.calls.put(work)
     try:
         return await asyncio.wrap_future(result)
-    except asyncio.CancelledError:
-        thread.abandoned = True
-        if not result.done() and thread.ident:
-            ctypes.pythonapi.PyThreadState_SetAsyncExc(
-                ctypes.c_ulong(thread.ident), ctypes.py_object(_Abandoned)
-            )
-        if thread.waiting_for:
-            thread.waiting_for.cancel()
-        raise
+    finally:
+        if not result.done():
+            thread.abandon()
+        elif time.monotonic() < thread.retires_at:
+            _idle.append(thread)
+        else:
+            thread.calls.put(None)
 
 
 def wait(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -80,4 +105,7 @@ def wait(coroutine: Coroutine[Any, Any, T]) -> T:
         raise _Abandoned
     future = asyncio.run_coroutine_threadsafe(coroutine, thread.loop)
     thread.waiting_for = future
-    return future.result()
+    try:
+        return future.result()
+    finally:
+        thread.waiting_for = None

@@ -2,7 +2,9 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, cast
+from itertools import count, groupby, repeat
+from operator import itemgetter
+from typing import Any
 from uuid import UUID
 
 import msgspec
@@ -14,23 +16,37 @@ from streamapp.store.runs import RunRow
 from streamapp.threads import wait
 from streamapp.xml.chunk import Chunk
 
+_FEW_ROWS = 8
 _PAGES_AT_ONCE = 64
 _VERDICTS_AT_ONCE = 10_000
 
 
 async def add_page(
     connection: Connection, run_id: UUID, chunk: int, arrival: Arrival, *, failed: bool
-) -> None:
+) -> int:
     page = await connection.fetchval(
         sql.results.add_page,
         *(run_id, chunk, arrival.first, arrival.last, len(arrival.groups), failed),
         *(arrival.reached_at, msgspec.msgpack.encode(arrival.summary), arrival.key_hashes),
     )
-    if arrival.records:
-        await connection.copy_records_to_table("records", records=[(page, *row) for row in arrival.records])
-    if arrival.groups:
-        groups = [(page, closed, *row) for closed, row in enumerate(arrival.groups)]
-        await connection.copy_records_to_table("groups", records=groups)
+    spans = []
+    for (group, kind), span in groupby(arrival.records, key=itemgetter(1, 2)):
+        rows = list(span)
+        lines = "\n".join(["" if row[6] else row[5] for row in rows])
+        spans.append((page, rows[0][0], group, kind, len(arrival.reached_at), lines))
+    await add_rows(connection, "spans", spans)
+    await add_rows(connection, "flagged", [(page, *row) for row in arrival.records if row[6]])
+    await add_rows(connection, "groups", [(page, closed, *row) for closed, row in enumerate(arrival.groups)])
+    return int(page)
+
+
+async def add_rows(connection: Connection, table: str, rows: Sequence[tuple[Any, ...]]) -> None:
+    """COPY is the faster for many rows, but takes several round trips."""
+    if len(rows) > _FEW_ROWS:
+        await connection.copy_records_to_table(table, records=rows)
+    elif rows:
+        values = ", ".join(f"${number}" for number in range(1, len(rows[0]) + 1))
+        await connection.executemany(sql.results.add_row.format(table=table, values=values), rows)
 
 
 def held_hash(pipeline: str, scope: str, key: str) -> bytes:
@@ -61,7 +77,17 @@ class StoredRun:
                 return
 
     def rows(self, page: Page, *, only_violated: bool) -> Sequence[RecordRow]:
-        return cast(list[RecordRow], self._fetch(sql.results.records, page.id, only_violated))
+        stored = self._fetch(sql.results.records, page.id, only_violated)
+        if only_violated:
+            return stored
+        rows: list[Any] = []  # plain tuples in the order of RecordRow, which is slow to make
+        for first, *shared, fields, violations in stored:
+            if not violations:
+                rows += zip(count(first), *map(repeat, shared), fields.split("\n"), repeat(None))
+        for row in stored:
+            if row["violations"]:
+                rows[row["first"] - page.first] = row
+        return rows
 
     def chunk(self, page: Page) -> Chunk:
         return Chunk.unpack(self._fetch(sql.results.chunk_of_page, page.id)[0]["data"])

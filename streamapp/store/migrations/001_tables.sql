@@ -125,17 +125,34 @@ CREATE TABLE pages (
 );
 ALTER TABLE pages ALTER key_hashes SET STORAGE EXTERNAL;
 
-CREATE TABLE records (
+-- Records that follow the common path share a row: consecutive ones of one class in one group.
+-- That costs a fifth of the time and a quarter of the space of a row for each.
+CREATE TABLE spans (
+    page bigint NOT NULL,
+    first int NOT NULL,
+    group_number int NOT NULL,
+    kind text NOT NULL,
+    reached smallint NOT NULL,
+    fields text NOT NULL  -- a line for each record: a JSON array in the order of its shape, or empty if flagged
+);
+CREATE INDEX spans_of_page ON spans (page);
+DO $$ BEGIN
+    ALTER TABLE spans ALTER fields SET COMPRESSION lz4;
+EXCEPTION WHEN feature_not_supported THEN NULL;
+END $$;
+
+-- Records with violations, if only warnings.
+CREATE TABLE flagged (
     page bigint NOT NULL,
     position int NOT NULL,
     group_number int NOT NULL,
     kind text NOT NULL,
     reached smallint NOT NULL,
     rejected boolean NOT NULL,
-    fields text NOT NULL,  -- a JSON array, in the order of its shape
-    violations json
+    fields text NOT NULL,
+    violations json NOT NULL
 );
-CREATE INDEX records_of_page ON records (page);
+CREATE INDEX flagged_of_page ON flagged (page);
 
 CREATE TABLE groups (
     page bigint NOT NULL,

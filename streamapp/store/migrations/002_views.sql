@@ -35,6 +35,13 @@ LEFT JOIN LATERAL (
     ORDER BY id DESC LIMIT 1
 ) run ON true;
 
+CREATE VIEW records AS
+SELECT page, (first + number - 1)::int AS position, group_number, kind, reached, false AS rejected,
+    line AS fields, NULL::json AS violations
+FROM spans, string_to_table(fields, E'\n') WITH ORDINALITY AS lines (line, number) WHERE line <> ''
+UNION ALL
+SELECT * FROM flagged;
+
 CREATE VIEW record_status AS
 SELECT runs.file_id, runs.id AS run_id, runs.pipeline, runs.code, pages.chunk, records.page, records.position,
     records.group_number, records.kind, records.fields,

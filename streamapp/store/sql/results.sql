@@ -25,9 +25,11 @@ ORDER BY chunk, first LIMIT $4;
 SELECT number, parent, first, last, kind, fields, violations FROM groups WHERE page = $1 ORDER BY closed;
 
 -- name: records
-SELECT position, group_number, kind, reached, rejected, fields, violations FROM records
-WHERE page = $1 AND (violations IS NOT NULL OR NOT $2)
-ORDER BY position;
+SELECT first, group_number, kind, reached, false AS rejected, fields, NULL::json AS violations FROM spans
+WHERE page = $1 AND NOT $2
+UNION ALL
+SELECT position, group_number, kind, reached, rejected, fields, violations FROM flagged WHERE page = $1
+ORDER BY first;
 
 -- name: verdicts
 SELECT first, last, group_number, violations FROM verdicts WHERE run_id = $1 AND number >= $2
@@ -41,7 +43,8 @@ UPDATE pages SET overruled = (
 -- name: discard
 -- What was stored of a file before it turned out to be unreadable.
 WITH gone AS (DELETE FROM pages WHERE run_id = $1 RETURNING id),
-    no_records AS (DELETE FROM records WHERE page IN (SELECT id FROM gone)),
+    no_spans AS (DELETE FROM spans WHERE page IN (SELECT id FROM gone)),
+    no_flagged AS (DELETE FROM flagged WHERE page IN (SELECT id FROM gone)),
     no_groups AS (DELETE FROM groups WHERE page IN (SELECT id FROM gone))
 DELETE FROM chunks WHERE run_id = $1 AND number > 0;
 
@@ -53,3 +56,6 @@ WHERE held_keys.hash = ANY ($1) AND files.id <> $2
 
 -- name: release_keys
 DELETE FROM held_keys WHERE file_id = $1;
+
+-- name: add_row
+INSERT INTO {table} VALUES ({values});
