@@ -6,6 +6,7 @@ from uuid import UUID
 
 import msgspec
 
+from streamapp.engine import Served
 from streamapp.store import sql
 from streamapp.store.database import Connection, Row
 
@@ -16,9 +17,31 @@ KINDS_OF_ROLE = {
     "deliver": ("check", "render", "deliver", "notify"),
 }
 NEVER_SENT = KINDS_OF_ROLE["ingest"]
+_BRANCH = "branch."
+
+
+def branch_kind(name: str) -> str:
+    """The kind of a branch's jobs, which is also the name of its topic."""
+    return _BRANCH + name
+
+
+def branch_of(kind: str) -> str | None:
+    return kind.removeprefix(_BRANCH) if kind.startswith(_BRANCH) else None
+
+
+def branch_kinds(pipelines: Mapping[str, Served]) -> list[str]:
+    names = {name for served in pipelines.values() for name in served.loaded.pipeline.branches}
+    return sorted(map(branch_kind, names))
+
+
+def lane_of(kind: str) -> str:
+    """Jobs of one lane share a worker's room. All that run the user's steps on a chunk are in `process`."""
+    return "process" if branch_of(kind) else kind
 
 
 def topic_of(kind: str) -> str:
+    if branch_of(kind):
+        return kind
     return "chunks" if kind == "process" else "jobs"
 
 

@@ -70,6 +70,7 @@ class Pipeline:
             raise UsageError("max_record_mb= needs a whole number above 0.")
         self.steps = {_state(state): _steps(state, listed) for state, listed in (steps or {}).items()}
         self.all_steps = [step for listed in self.steps.values() for step in listed]
+        self.branches: list[str] = []
         self.checks = [Check(check) for check in checks if not isinstance(check, FileCheck)]
         self.file_checks = [check for check in checks if isinstance(check, FileCheck)]
         self.outputs = _outputs(outputs)
