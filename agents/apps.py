@@ -11,6 +11,7 @@ import faust
 from streamapp.broker import Broker
 from streamapp.errors import OutageError
 
+RUNNING: dict[str, faust.App] = {}  # by group
 _STOP_SECONDS = 2
 
 
@@ -35,7 +36,12 @@ async def faust_app(broker: Broker, group: str, **settings: Any) -> AsyncIterato
         "web_enabled": False,
     }
     with tempfile.TemporaryDirectory(prefix="streamapp-") as folder:
-        yield faust.App(group, datadir=folder, loop=asyncio.get_running_loop(), **defaults | settings)
+        loop = asyncio.get_running_loop()
+        RUNNING[group] = faust.App(group, datadir=folder, loop=loop, **defaults | settings)
+        try:
+            yield RUNNING[group]
+        finally:
+            del RUNNING[group]
 
 
 async def run_app(app: faust.App) -> None:

@@ -5,7 +5,7 @@ import random
 
 from streamapp.engine import Engine
 from streamapp.logs import presentable
-from streamapp.outbox.jobs import Job, add_job
+from streamapp.outbox.jobs import Job, add_job, lane_of
 from streamapp.store import sql
 from streamapp.store.database import Connection
 
@@ -29,28 +29,33 @@ async def book_failure(engine: Engine, connection: Connection, job: Job, error: 
     """The caller has locked the job's row."""
     error, traceback = presentable(error)[:_MAX_ERROR], presentable(traceback)[-_MAX_TRACEBACK:]
     halved = await _halve(engine, connection, job)
-    dead = not halved and job.attempts >= engine.config.jobs.attempts
+    spent = not halved and job.attempts >= engine.config.jobs.attempts
+    excused = spent and "tolerated" in job.detail and "give_up" not in job.detail
+    dead = spent and not excused
     about = (job.id, job.kind, job.file_id, job.run_id, job.detail, job.attempts)
     await connection.execute(sql.failures.add, *about, error, traceback, dead)
     if halved:
         return
     pause = _backoff(engine, job.attempts - 1, _LONGEST_BACKOFF)
     await connection.execute(sql.jobs.fail, job.id, "DEAD" if dead else "WAITING", error, pause)
+    if excused:
+        log.warning("The job %s has failed for good, and its records go on without it: %s", job.kind, error)
+        await connection.execute(sql.jobs.give_up, job.id)
+        return
     if not dead:
         log.warning("The job %s failed and will be tried again: %s", job.kind, error)
         return
     log.error("The job %s is a dead letter after %d attempts: %s", job.kind, job.attempts, error)
     await connection.execute(sql.runs.touch, job.run_id)
-    alone = (
-        job.kind == "process" and job.detail["first"] == job.detail["last"] and "give_up" not in job.detail
-    )
+    detail = job.detail
+    alone = lane_of(job.kind) == "process" and detail["first"] == detail["last"] and "give_up" not in detail
     if alone and await connection.fetchval(sql.runs.give_up_record, job.run_id, _tolerated(engine, job)):
         await connection.execute(sql.jobs.give_up, job.id)
 
 
 async def _halve(engine: Engine, connection: Connection, job: Job) -> bool:
     """Narrows a chunk that keeps failing down to the records that cause it."""
-    if job.kind != "process" or job.detail["last"] <= job.detail["first"]:
+    if lane_of(job.kind) != "process" or job.detail["last"] <= job.detail["first"]:
         return False
     if "halved" not in job.detail and job.attempts < min(2, engine.config.jobs.attempts):
         return False

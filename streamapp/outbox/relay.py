@@ -8,7 +8,7 @@ import msgspec
 
 from streamapp import faults
 from streamapp.engine import SERVICE, Engine
-from streamapp.outbox.jobs import NEVER_SENT, topic_of
+from streamapp.outbox.jobs import NEVER_SENT, branch_kinds, branch_of, topic_of
 from streamapp.outbox.messages import VERSIONED, DeadLetter, JobMessage, RunEvent
 from streamapp.outbox.wakeups import Bell
 from streamapp.store import sql
@@ -34,7 +34,7 @@ class Relay:
 
     async def run(self) -> None:
         async with held(self._db, f"relay of {self._engine.owner}"):
-            await self._broker.prepare(TOPICS)
+            await self._broker.prepare([*TOPICS, *branch_kinds(self._engine.pipelines)])
             async with asyncio.TaskGroup() as tasks:
                 for loop in (self._send_jobs, self._resend_jobs, self._announce, self._announce_again):
                     tasks.create_task(loop())
@@ -73,14 +73,19 @@ class Relay:
             rows = await self._db.fetch(
                 sql.jobs.unclaimed, self._engine.owner, 2 * settings.tick, 1.5 * settings.lease
             )
-            groups = {group for row in rows for group in row["groups"]}
+            groups = {group for row in rows for group in self._groups(row)}
             offsets = {group: await self._broker.committed(group) for group in groups}
             for row in rows:
                 place = (self._broker.topic(topic_of(row["kind"])), row["sent_partition"])
                 if row["overdue"] or all(
-                    offsets[group].get(place, -1) > row["sent_offset"] for group in row["groups"]
+                    offsets[group].get(place, -1) > row["sent_offset"] for group in self._groups(row)
                 ):
                     await self._db.execute(sql.jobs.send_again, row["id"], row["epoch"])
+
+    def _groups(self, job: Row) -> list[str]:
+        """Those that read the job's topic. A branch has one of its own."""
+        kind = job["kind"]
+        return [self._broker.group(self._engine.owner, [kind])] if branch_of(kind) else job["groups"]
 
     async def _announce(self) -> None:
         while True:

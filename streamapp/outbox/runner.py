@@ -14,12 +14,13 @@ from streamapp import faults, logs
 from streamapp.engine import Engine
 from streamapp.errors import OutageError, StreamappError, described
 from streamapp.outbox.failures import book_failure, put_back
-from streamapp.outbox.jobs import Job
+from streamapp.outbox.jobs import Job, lane_of
 from streamapp.outbox.loops import report
 from streamapp.outbox.messages import JobMessage
 from streamapp.outbox.wakeups import Bell
 from streamapp.outbox.work import Handler, LostClaimError, Work
 from streamapp.store import sql
+from streamapp.store.database import Connection
 
 log = logging.getLogger(__name__)
 
@@ -35,23 +36,24 @@ class Runner:
         self._offers = [
             offer for served in engine.pipelines.values() for offer in (served.name, served.version)
         ]
-        self._room = {kind: 1 if kind == "process" else _AT_ONCE for kind in handlers}
-        self._slots = {kind: asyncio.Semaphore(room) for kind, room in self._room.items()}
+        self._room = {lane: 1 if lane == "process" else _AT_ONCE for lane in map(lane_of, handlers)}
+        self._slots = {lane: asyncio.Semaphore(room) for lane, room in self._room.items()}
         self._tasks: set[asyncio.Task[None]] = set()
         self._held: dict[tuple[UUID, int], asyncio.Timeout] = {}
         self._queued: set[UUID] = set()
         self._draining = False
 
-    async def poll(self, kind: str, bell: Bell) -> None:
+    async def poll(self, lane: str, bell: Bell) -> None:
         engine, running = self.engine, set[asyncio.Task[None]]()
+        kinds = [kind for kind in self.kinds if lane_of(kind) == lane]
 
         def make_room(task: asyncio.Task[None]) -> None:
             running.discard(task)
             bell.ring()
 
         while not self._draining:
-            if room := self._room[kind] - len(running):
-                wanted = (engine.owner, kind, self._offers, room, self.worker, engine.db.lease)
+            if room := self._room[lane] - len(running):
+                wanted = (engine.owner, kinds, self._offers, room, self.worker, engine.db.lease)
                 for row in await engine.db.fetch(sql.jobs.claim_next, *wanted):
                     running.add(task := self._spawn(self._perform(Work(engine, Job.of(row)))))
                     task.add_done_callback(make_room)
@@ -60,6 +62,7 @@ class Runner:
     async def take(self, headers: Mapping[str, bytes | None], value: bytes | None, where: str) -> None:
         """Handles a message. Never raises: whatever is dropped here, the relay sends again."""
         try:
+            faults.reach("message.received")
             try:
                 message = JobMessage.read(headers)
             except ValueError as error:
@@ -75,7 +78,7 @@ class Runner:
                 await self.engine.db.execute(sql.jobs.pass_on, message.job)
                 return
             task = self._spawn(self._claim(message, value))
-            if message.kind == "process":  # the others may be long, and must not block their partition
+            if lane_of(message.kind) == "process":  # others may be long, and must not block their partition
                 await asyncio.wait([task])
         except Exception as error:
             report("A message", error)
@@ -83,7 +86,7 @@ class Runner:
     async def _claim(self, message: JobMessage, value: bytes | None) -> None:
         db = self.engine.db
         self._queued.add(message.job)
-        async with self._slots[message.kind]:
+        async with self._slots[lane_of(message.kind)]:
             self._queued.discard(message.job)
             if self._draining:
                 return
@@ -106,7 +109,9 @@ class Runner:
                 await self._handlers[job.kind](work)
         except LostClaimError:
             log.info("The job %s was taken over, and this attempt is dropped.", job.kind)
-        except asyncio.CancelledError:
+        except asyncio.CancelledError as error:
+            if not self._draining:  # the user's code has raised it
+                return await self._book(job, error)
             with suppress(StreamappError, TimeoutError):
                 await asyncio.wait_for(put_back(self.engine, job), 1)
             raise
@@ -116,7 +121,7 @@ class Runner:
         finally:
             self._held.pop((job.id, job.epoch), None)
 
-    async def _book(self, job: Job, error: Exception) -> None:
+    async def _book(self, job: Job, error: BaseException) -> None:
         """Waits for the database, because a lease that ran out would count as an attempt."""
         engine = self.engine
         while True:
@@ -151,13 +156,29 @@ class Runner:
             os.getpid(),
         )
         while True:
-            await db.execute(sql.workers.beat, *about, db.lease)
-            if held := list(self._held):
-                ours = await db.fetch(sql.jobs.renew, *zip(*held, strict=True), db.lease)
-                for lost in set(held) - {(row["id"], row["epoch"]) for row in ours}:
-                    with suppress(KeyError, RuntimeError):  # it has ended meanwhile
-                        self._held[lost].reschedule(0)
-            await asyncio.sleep(db.lease / 5)
+            try:
+                async with db.session() as connection:
+                    while True:
+                        await self._renew(connection, about)
+                        await asyncio.sleep(db.lease / 5)
+            except OutageError as error:  # not left to `forever`, whose pauses may outlast a lease
+                report("The heartbeat", error)
+                await asyncio.sleep(db.lease / 10)
+
+    async def _renew(self, connection: Connection, about: Sequence[object]) -> None:
+        db, held = self.engine.db, list(self._held)
+        try:
+            async with asyncio.timeout(db.lease):
+                await connection.execute(sql.workers.beat, *about, db.lease)
+                if not held:
+                    return
+                ours = await connection.fetch(sql.jobs.renew, *zip(*held, strict=True), db.lease)
+        except TimeoutError:
+            await db.close()  # the server has gone silent, and nothing would tell the pool's connections
+            raise
+        for lost in set(held) - {(row["id"], row["epoch"]) for row in ours}:
+            with suppress(KeyError, RuntimeError):  # it has ended meanwhile
+                self._held[lost].reschedule(0)
 
     async def drain(self, seconds: float) -> None:
         """Takes no more jobs, waits for those in hand, and gives back what is not done by then."""

@@ -23,18 +23,21 @@ async def sweep(engine: Engine) -> None:
         # After an outage of the database every lease has run out. Live workers get time to renew theirs.
         await asyncio.sleep(db.lease)
         while True:
+            await db.execute(sql.jobs.end_silent_transactions, engine.owner, db.lease)
+            await db.execute(sql.jobs.put_back_unheard, engine.owner)
             await reclaim(engine, None, "Its worker stopped answering, and its lease ran out.")
             await _restart_stranded_runs(engine)
             await asyncio.sleep(engine.config.jobs.tick)
 
 
 async def reclaim(engine: Engine, worker: str | None, cause: str) -> None:
-    """Books a failure for each job of a worker that has died, or with None for each whose lease is over."""
+    """Books a failure for each job of a worker that has died, or with None for each of a silent one."""
     async with engine.db.transaction() as connection:
-        for row in await connection.fetch(sql.jobs.expired, engine.owner, worker):
+        for row in await connection.fetch(sql.jobs.orphaned, engine.owner, worker):
             job = Job.of(row)
-            if row["bystander"]:
-                await connection.execute(sql.jobs.put_back, job.id, job.epoch, 0, None, 0)
+            # One that stands by at death after death may be the cause after all.
+            if row["bystander"] and job.outages < engine.config.jobs.attempts:
+                await connection.execute(sql.jobs.put_back, job.id, job.epoch, job.outages + 1, None, 0)
             else:
                 await book_failure(engine, connection, job, cause, "")
         if worker:

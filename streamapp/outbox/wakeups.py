@@ -5,7 +5,6 @@ from contextlib import suppress
 from typing import Any
 
 from streamapp.engine import Engine
-from streamapp.store.database import outages
 
 
 class Bell:
@@ -40,17 +39,13 @@ class Wakeups:
 
     async def listen(self) -> None:
         db = self._engine.db
-        connection = await db.connect()
-        try:
-            with outages(connection):
-                await connection.add_listener("streamapp", self._notified)
-                for subject in self._bells:
-                    self._notified(None, 0, "", subject)
-                while True:
-                    await asyncio.sleep(db.lease / 4)
-                    await connection.execute("SELECT", timeout=db.lease)
-        finally:
-            connection.terminate()
+        async with db.session() as connection:
+            await connection.add_listener("streamapp", self._notified)
+            for subject in self._bells:
+                self._notified(None, 0, "", subject)
+            while True:
+                await asyncio.sleep(db.lease / 4)
+                await connection.execute("SELECT", timeout=db.lease)
 
     def _notified(self, _connection: Any, _pid: int, _channel: str, subject: object) -> None:
         for bell in self._bells.get(str(subject), ()):

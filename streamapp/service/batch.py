@@ -19,6 +19,7 @@ from streamapp.config import Config
 from streamapp.connections import Address
 from streamapp.engine import SERVICE, Engine, Served, open_engine
 from streamapp.errors import OutageError, StreamappError
+from streamapp.outbox.jobs import branch_kinds
 from streamapp.outbox.join import start_run, supersede
 from streamapp.outbox.loops import forever
 from streamapp.outbox.relay import TOPICS, Relay
@@ -158,8 +159,9 @@ async def open_batch(
         await migrate(engine.db)
         if kafka:
             broker, topics = engine.connections.broker, topics_of(WORKER_ROLES)
-            await broker.prepare([*TOPICS, *topics])
-            await broker.start_at_end(broker.group(engine.owner, topics), topics)
+            await broker.prepare([*TOPICS, *topics, *branch_kinds(pipelines)])
+            for read in (topics, *([topic] for topic in branch_kinds(pipelines))):
+                await broker.start_at_end(broker.group(engine.owner, read), read)
         wakeups = Wakeups(engine)
         async with (
             _owning(engine),

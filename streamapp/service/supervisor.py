@@ -19,7 +19,7 @@ from streamapp.errors import StreamappError, UsageError
 from streamapp.outbox.loops import forever
 from streamapp.outbox.sweeper import reclaim
 from streamapp.service.roles import new_worker_id
-from streamapp.service.worker import STOP_SECONDS, Assignment
+from streamapp.service.worker import CANNOT_START, STOP_SECONDS, Assignment
 
 log = logging.getLogger(__name__)
 
@@ -56,11 +56,13 @@ async def supervising(engine: Engine, children: Sequence[Sequence[str]]) -> Asyn
 
 async def _keep(engine: Engine, assignment: Assignment) -> None:
     pause, name = 0.0, "+".join(assignment.roles)
+    web = msgspec.structs.replace(assignment.config.web, probes=False)  # they would all want the same port
+    assignment = dataclasses.replace(assignment, config=msgspec.structs.replace(assignment.config, web=web))
     while True:
         assignment = dataclasses.replace(assignment, worker=new_worker_id())
         started = time.monotonic()
         status = await _child(assignment)
-        if status == 2:
+        if status == CANNOT_START:
             raise UsageError(f"The {name} worker cannot start, for the reason above.")
         ending = (
             f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"

@@ -21,6 +21,7 @@ from streamapp.threads import run_loop
 log = logging.getLogger("streamapp.service.worker")
 
 STOP_SECONDS = 10
+CANNOT_START = os.EX_CONFIG  # an exit status that a user's step is unlikely to end its worker with
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ def _main() -> int:
         run_loop(work(assignment, pipelines, signal.SIGTERM))
     except StreamappError as error:
         log.error("%s", error)
-        return 2 if isinstance(error, UsageError) else 1
+        return CANNOT_START if isinstance(error, UsageError) else 1
     return 0
 
 

@@ -33,6 +33,7 @@ class Database:
     def __init__(self, url: str, lease: float) -> None:
         self._url, self.lease = url, lease
         self._idle: list[Connection] = []
+        self._busy: set[Connection] = set()
         self._slots = asyncio.Semaphore(_MAX_CONNECTIONS)
 
     async def connect(self, **settings: str) -> Connection:
@@ -41,6 +42,7 @@ class Database:
             "application_name": "streamapp",
             "search_path": "streamapp",
             "idle_in_transaction_session_timeout": str(int(self.lease * 1000)),
+            "tcp_keepalives_idle": "60",  # or a firewall forgets the pool's spare connections
             "jit": "off",
             # Jobs and records grow a thousandfold between two runs of ANALYZE, and plans are cached.
             "enable_seqscan": "off",
@@ -68,13 +70,26 @@ class Database:
         async with self._slots:
             self._idle = [idle for idle in self._idle if not idle.is_closed()]
             connection = self._idle.pop() if self._idle else await self.connect()
+            self._busy.add(connection)
             try:
                 with outages(connection):
                     yield connection
             except BaseException:
                 connection.terminate()  # which also rolls back, and cannot hang on a silent link
                 raise
+            finally:
+                self._busy.remove(connection)
             self._idle.append(connection)
+
+    @asynccontextmanager
+    async def session(self) -> AsyncIterator[Connection]:
+        """A connection outside the pool, so that no amount of work keeps its user waiting."""
+        connection = await self.connect()
+        try:
+            with outages(connection):
+                yield connection
+        finally:
+            connection.terminate()
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Connection]:
@@ -100,8 +115,9 @@ class Database:
             return await connection.fetchval(statement, *arguments)
 
     async def close(self) -> None:
-        while self._idle:
-            self._idle.pop().terminate()
+        """Whoever waits for an answer gets an OutageError. The next use connects anew."""
+        for connection in (*self._idle, *self._busy):
+            connection.terminate()
 
 
 @contextmanager

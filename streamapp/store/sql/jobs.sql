@@ -18,9 +18,9 @@ SELECT * FROM claim(ARRAY[$1::uuid], $2, $3);
 
 -- name: claim_next
 SELECT * FROM claim(ARRAY(
-    SELECT due.id FROM unnest($3::text[]) AS offer, LATERAL (
+    SELECT due.id FROM unnest($2::text[]) AS wanted, unnest($3::text[]) AS offer, LATERAL (
         SELECT id, turn FROM jobs
-        WHERE state = 'WAITING' AND owner = $1 AND kind = $2 AND needs = offer AND not_before <= now()
+        WHERE state = 'WAITING' AND owner = $1 AND kind = wanted AND needs = offer AND not_before <= now()
         ORDER BY turn LIMIT $4 FOR UPDATE SKIP LOCKED
     ) AS due
     ORDER BY due.turn LIMIT $4
@@ -62,7 +62,7 @@ WHERE id = $1;
 
 -- name: parts_of_run
 SELECT count(*) FILTER (WHERE detail ? 'halved') AS halves, min((detail -> 'first')::int) AS lowest
-FROM jobs WHERE run_id = $1 AND kind = 'process';
+FROM jobs WHERE run_id = $1 AND detail ? 'chunk';
 
 -- name: drop_chunks
 DELETE FROM jobs WHERE run_id = $1 AND detail ? 'chunk';
@@ -70,13 +70,33 @@ DELETE FROM jobs WHERE run_id = $1 AND detail ? 'chunk';
 -- name: drop_all
 DELETE FROM jobs WHERE run_id = $1;
 
--- name: expired
+-- name: orphaned
+-- All jobs of the worker $2 or, without one, of the workers that have gone silent.
 -- When a worker dies with a chunk in hand, the user's steps are the likely cause, and not its other jobs.
 SELECT *, NOT detail ? 'chunk' AND EXISTS (
     SELECT FROM jobs other WHERE other.state = 'CLAIMED' AND other.worker = jobs.worker AND other.detail ? 'chunk'
 ) AS bystander
-FROM jobs WHERE state = 'CLAIMED' AND owner = $1 AND (worker = $2 OR ($2 IS NULL AND leased_until < now()))
+FROM jobs WHERE state = 'CLAIMED' AND owner = $1 AND (worker = $2 OR ($2 IS NULL AND worker IN (
+    SELECT worker FROM jobs WHERE state = 'CLAIMED' AND owner = $1 AND leased_until < now()
+    EXCEPT SELECT id FROM workers WHERE alive_until > now()
+)))
 ORDER BY run_id FOR UPDATE SKIP LOCKED;
+
+-- name: put_back_unheard
+-- A live worker renews every lease that it knows of. So the answer to these claims was lost in an outage.
+UPDATE jobs SET state = 'WAITING', epoch = epoch + 1, attempts = attempts - 1
+WHERE id IN (
+    SELECT id FROM jobs WHERE state = 'CLAIMED' AND owner = $1 AND leased_until < now()
+        AND worker IN (SELECT id FROM workers WHERE alive_until > now())
+    FOR NO KEY UPDATE SKIP LOCKED
+);
+
+-- name: end_silent_transactions
+-- No timeout of the server ends the transaction of a worker that froze in the middle of a statement.
+SELECT pg_terminate_backend(pid) FROM jobs JOIN pg_stat_activity ON backend_xid = jobs.xmax
+WHERE jobs.state = 'CLAIMED' AND owner = $1 AND leased_until < now() AND usename = session_user
+    AND xact_start < now() - $2 * interval '1 second' AND wait_event_type = 'Client'
+    AND NOT EXISTS (SELECT FROM workers WHERE workers.id = worker AND alive_until > now());
 
 -- name: to_send
 WITH lanes AS (
@@ -111,7 +131,8 @@ WHERE jobs.id = sent.id AND jobs.id IN (
 -- Sent a while ago, each with the groups that should have taken it.
 SELECT jobs.id, kind, epoch, sent_partition, sent_offset, array_agg(DISTINCT consumer_group) AS groups,
     sent_at < now() - $3 * interval '1 second' AND count(*) FILTER (WHERE NOT EXISTS (
-        SELECT FROM jobs busy WHERE busy.state = 'CLAIMED' AND busy.worker = workers.id AND busy.kind = jobs.kind
+        SELECT FROM jobs busy WHERE busy.state = 'CLAIMED' AND busy.worker = workers.id
+            AND (busy.kind = jobs.kind OR busy.detail ? 'chunk' AND jobs.detail ? 'chunk')
     )) = count(*) AS overdue
 FROM jobs JOIN workers ON workers.owner = jobs.owner AND kind = ANY (kinds) AND needs = ANY (offers)
 WHERE state = 'SENT' AND jobs.owner = $1 AND sent_at < now() - $2 * interval '1 second'
@@ -140,4 +161,4 @@ SELECT count(*) FROM revived;
 -- name: outlook
 -- What an owner still waits for, and the error of a job that keeps meeting an outage.
 SELECT EXISTS (SELECT FROM jobs WHERE state IN ('WAITING', 'SENT', 'CLAIMED') AND owner = $1) AS busy,
-    (SELECT error FROM jobs WHERE state = 'WAITING' AND owner = $1 AND outages > 0 LIMIT 1) AS outage;
+    (SELECT error FROM jobs WHERE state = 'WAITING' AND owner = $1 AND outages > 0 AND error IS NOT NULL LIMIT 1) AS outage;

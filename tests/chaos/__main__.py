@@ -1,0 +1,31 @@
+"""The fault campaign: python -m tests.chaos --faults 300 --seed 1"""
+
+import argparse
+import shutil
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+from tests.chaos.campaign import WITHOUT_EPOCH_CHECK, campaign
+
+parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
+parser.add_argument("--faults", type=int, default=300)
+parser.add_argument("--seed", type=int, default=1)
+parser.add_argument("--without-epoch-check", action="store_true", help="to see the judge complain")
+options = parser.parse_args()
+
+folder, started = Path(tempfile.mkdtemp(prefix="chaos-")), time.monotonic()
+print(f"Files and logs are in {folder}, which stays if the campaign fails.", flush=True)
+code = WITHOUT_EPOCH_CHECK if options.without_epoch_check else ""
+verdict = campaign(folder, options.faults, options.seed, code, partial(print, flush=True))
+print(*(f"{count:4} × {name}" for name, count in verdict.faults.most_common()), sep="\n")
+print(
+    f"Seed {options.seed}: {verdict.faults.total()} faults in {time.monotonic() - started:.0f} s,",
+    f"over {verdict.files:,} files with {verdict.records:,} records.",
+)
+print(*verdict.complaints or ["No record was lost or doubled, and no output delivered twice."], sep="\n")
+if verdict.complaints:
+    sys.exit(1)
+shutil.rmtree(folder)

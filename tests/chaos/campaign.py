@@ -1,0 +1,109 @@
+"""Overlapping faults under steady load. The seed fixes the files and the order of faults, not the timing."""
+
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from random import Random
+
+from tests.chaos.cluster import cluster_in
+from tests.chaos.mishaps import LEASE, MISHAPS
+from tests.chaos.partner import Partner
+
+_AT_ONCE = 3
+_UPLOAD_PAUSE = 0.4
+_STUCK_SECONDS = 120
+_MEMBERS = [("ingest", "relay"), ("process", "deliver")] * 2 + [("status",)]
+_SETTINGS = {
+    "jobs__lease": LEASE,
+    "jobs__tick": 0.3,
+    "jobs__backoff": "20ms",
+    "jobs__attempts": 100,  # a job may be hit many times, and is no poison for that
+    "jobs__chunk_bytes": 4000,
+    "kafka__session_timeout": LEASE,
+}
+# Each attempt is told that the job is still its own.
+WITHOUT_EPOCH_CHECK = """
+from streamapp.store import sql
+sql.jobs.finish = "WITH gone AS (DELETE FROM jobs WHERE id = $1) SELECT $2::int > 0"
+sql.jobs.hold = f"WITH held AS ({sql.jobs.hold.replace(';', '')}) SELECT true"
+sql.jobs.renew = sql.jobs.renew.replace("FROM ours;", "FROM unnest($1::uuid[], $2::int[]) AS held (id, epoch)")
+"""
+
+
+@dataclass
+class Verdict:
+    faults: Counter
+    files: int
+    records: int
+    complaints: list[str]
+
+
+def campaign(folder, faults, seed, code="", tell=print):
+    with cluster_in(folder, code) as cluster:
+        partner = Partner(cluster.sites, folder / "collected", Random(seed))
+        cluster.project.set(**_SETTINGS)
+        cluster.start(*_MEMBERS)
+        done = Counter()
+
+        def inflict(name, random):
+            """Only a fault that hits something counts, so one that misses is tried again."""
+            while not over and not (target := MISHAPS[name][1](cluster, random)):
+                pass
+            if not over:
+                done[name] += 1
+                delivered = len(partner.sent) - len(partner.open())
+                tell(f"{done.total():4} {name}: {target} ({delivered} files delivered)")
+
+        over = False
+        with ThreadPoolExecutor(_AT_ONCE) as threads:
+            try:
+                flows = _carry_on(cluster, partner, lambda: len(partner.open()) < len(partner.sent))
+                planned = [threads.submit(inflict, *drawn) for drawn in _plan(faults * flows, seed)]
+                _carry_on(cluster, partner, lambda: all(fault.done() for fault in planned))
+            finally:
+                over = True
+        for fault in planned:
+            fault.result()
+        _carry_on(cluster, partner, lambda: not partner.open() and _is_idle(cluster), uploads=False)
+        partner.collect()
+        complaints = [*partner.complaints(), *_loose_ends(cluster)]
+        if done.total() < faults:
+            complaints.append(f"The work stood still after {done.total()} faults.")
+        return Verdict(done, len(partner.sent), sum(count for _, count in partner.sent.values()), complaints)
+
+
+def _plan(count, seed):
+    """Every kind comes once before any comes twice, so that a short campaign has them all."""
+    random = Random(seed)
+    names = random.sample(list(MISHAPS), len(MISHAPS))
+    deck = [name for name, (share, _) in MISHAPS.items() for _ in range(share)]
+    while len(names) < count:
+        names += random.sample(deck, len(deck))
+    return [(name, Random(random.random())) for name in names[:count]]
+
+
+def _carry_on(cluster, partner, goal, uploads=True):
+    """Says whether the goal was reached before the work stood still for too long."""
+    seen, moved = None, time.monotonic()
+    while not goal():
+        cluster.replace_the_dead()
+        partner.collect()
+        if uploads:
+            partner.upload()
+        if seen != len(partner.collected):
+            seen, moved = len(partner.collected), time.monotonic()
+        if time.monotonic() - moved > _STUCK_SECONDS:
+            return False
+        time.sleep(_UPLOAD_PAUSE)
+    return True
+
+
+def _is_idle(cluster):
+    inboxes = [file for site in cluster.sites for file in (site / "inbox").iterdir()]
+    return not inboxes and cluster.query("SELECT FROM jobs LIMIT 1") == []
+
+
+def _loose_ends(cluster):
+    for job in cluster.query("SELECT kind, state, attempts, error FROM jobs LIMIT 20") or ():
+        yield f"A job is left: {job}"

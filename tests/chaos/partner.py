@@ -1,0 +1,82 @@
+"""A partner who uploads files and collects outputs at once, and who judges by those files alone."""
+
+import itertools
+from collections import defaultdict
+
+from lxml import etree
+
+from tests.system import items
+
+_MOST_OPEN = 10
+
+
+class Partner:
+    """Each of `sites` is a folder with inbox/, processed/ and out/."""
+
+    def __init__(self, sites, vault, random):
+        self._sites, self._vault, self._random = sites, vault, random
+        self._numbers = itertools.count(1)
+        self.sent = {}  # the site and the number of records, by name
+        self.collected = defaultdict(list)  # by site and file name
+        for folder in (vault, *(site / part for site in sites for part in ("inbox", "processed", "out"))):
+            folder.mkdir(parents=True, exist_ok=True)
+
+    def upload(self):
+        if len(self.open()) >= _MOST_OPEN:
+            return
+        name, site = f"lot{len(self.sent) + 1}", self._random.choice(self._sites)
+        count = self._random.choice((1, 30, 120, 400))
+        (temporary := site / "inbox/.uploading").write_text(items.lot(count, name))
+        self.sent[name] = (site, count)
+        temporary.rename(site / f"inbox/{name}.xml")
+
+    def collect(self):
+        """A collected file is gone, so nothing but the product keeps it from being delivered again."""
+        for site in self._sites:
+            for file in (site / "out").glob("[!.]*"):
+                self.collected[site, file.name].append(file.rename(self._vault / str(next(self._numbers))))
+
+    def open(self):
+        return [
+            name
+            for name, (site, _) in list(self.sent.items())
+            if not all((site, f"{name}.{output}.xml") in self.collected for output in _FITS)
+        ]
+
+    def complaints(self):
+        expected = set()
+        for name, (site, count) in self.sent.items():
+            for output, fits in _FITS.items():
+                expected.add(key := (site, f"{name}.{output}.xml"))
+                copies = self.collected.get(key, [])
+                if len(copies) != 1:
+                    yield f"{key[1]} was delivered {len(copies)} times."
+                if not all(_is_right(fits, copy, name, count) for copy in copies):
+                    yield f"{key[1]} is wrong."
+            archived = [file.read_text() for file in (site / "processed").glob(f"{name}.*")]
+            if archived != [items.lot(count, name)] or (site / f"inbox/{name}.xml").exists():
+                yield f"{name}.xml was not moved to the archive, whole and once."
+        for _, name in self.collected.keys() - expected:
+            yield f"{name} was delivered, and answers no file."
+
+
+def _is_right(fits, path, name, count):
+    try:
+        return fits(path, name, count)
+    except etree.XMLSyntaxError:
+        return False
+
+
+def _result_fits(path, name, count):
+    return items.in_result(path) == items.accepted(count, name)
+
+
+def _receipt_fits(path, name, count):
+    receipt = etree.parse(path).getroot()
+    rejected = [f"{name}-{n}" for n in range(10, count + 1, 10)]
+    told = [receipt.get(key) for key in ("state", "records", "accepted", "rejected")]
+    right = ["COMPLETED", *map(str, (count, count - len(rejected), len(rejected)))]
+    return told == right and receipt.xpath("record/@key") == rejected
+
+
+_FITS = {"result": _result_fits, "receipt": _receipt_fits}
