@@ -23,7 +23,7 @@ class Documents:
         self._spool = Spool()
         self._blobs: list[tuple[UUID, Blob]] = []
         self._outputs: list[tuple[Any, ...]] = []
-        self._deliveries: list[tuple[Any, ...]] = []
+        self._deliveries: list[UUID] = []
 
     def __len__(self) -> int:
         return len(self._outputs)
@@ -34,10 +34,11 @@ class Documents:
         values = names.output_values(self._run, renderer.name, record=document.record, position=position)
         self._blobs.append((output_id, blob))
         provisional = renderer.output.per == "chunk"
-        self._outputs.append((output_id, run_id, renderer.name, values["position"], provisional, *blob[:2]))
-        for connection, pattern in self._destinations(renderer):
-            path = os.fsencode(posixpath.normpath(names.fill(pattern, values)))
-            self._deliveries.append((uuid7(), run_id, output_id, connection, path))
+        wanted = self._destinations(renderer)
+        paths = [os.fsencode(posixpath.normpath(names.fill(pattern, values))) for _, pattern in wanted]
+        self._deliveries += (ids := [uuid7() for _ in wanted])
+        output = (output_id, run_id, renderer.name, values["position"], provisional, blob.size, blob.sha256)
+        self._outputs.append((*output, ids, [address.connection for address in wanted], paths))
 
     def _destinations(self, renderer: Renderer) -> list[Address]:
         plan = self._row.plan
@@ -55,11 +56,10 @@ class Documents:
 
     async def store(self, connection: Connection) -> list[UUID]:
         """Stores what was added since the last call, and returns the ids of its deliveries."""
-        deliveries = [delivery[0] for delivery in self._deliveries]
+        deliveries = self._deliveries
         if self._outputs:
             await self._spool.store(connection, self._blobs)
             await connection.executemany(sql.outputs.add, self._outputs)
-            await connection.executemany(sql.outputs.add_delivery, self._deliveries)
         self._blobs, self._outputs, self._deliveries = [], [], []
         return deliveries
 

@@ -6,6 +6,7 @@ from uuid import UUID
 from streamapp.config import located
 from streamapp.engine import Engine, Served
 from streamapp.ids import uuid7
+from streamapp.ingest.split import only_chunk
 from streamapp.ingest.spool import Spooled
 from streamapp.outbox.jobs import add_job
 from streamapp.outbox.join import start_run
@@ -40,10 +41,11 @@ def plan_for(engine: Engine, served: Served) -> Plan:
 
 async def persist(engine: Engine, connection: Connection, file: Received, content: Spooled) -> None:
     served = engine.served(file.pipeline)
-    for document in await store(engine, connection, file, content, books_duplicates=True):
-        if not document.known:
-            plan = plan_for(engine, served)
-            await start_run(connection, engine.owner, served.version, document.file_id, document.name, plan)
+    plan = plan_for(engine, served)
+    chunk = await only_chunk(served, plan, content)
+    for file_id, name, known in await store(engine, connection, file, content, books_duplicates=True):
+        if not known:
+            await start_run(connection, engine.owner, served.version, file_id, name, plan, chunk)
 
 
 async def store(
@@ -54,8 +56,9 @@ async def store(
     if packed:
         size = sum(blob.size for _, blob in content.documents)
         await connection.execute(sql.files.put, *file, size, "UNPACKED", None, None, None, None)
-    # One lock for the sender, because a lock for each member of a large archive would not fit.
-    await connection.execute(sql.locks.take_until_commit, f"files of {file.pipeline} from {file.sender}")
+    # Two copies of a file must not both be new. Contents share 256 locks, as a large archive has many.
+    for share in sorted({blob.sha256[0] for _, blob in content.documents}):
+        await connection.execute(sql.locks.take_until_commit, f"content {share}")
     documents = []
     for name, blob in content.documents:
         member = file._replace(id=uuid7() if packed else file.id, name=name)

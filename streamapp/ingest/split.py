@@ -1,13 +1,16 @@
 """The job `split`: cuts a stored file into chunks, each with its job, and seals the run."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
+from streamapp.engine import Served
 from streamapp.errors import StreamappError
+from streamapp.ingest.spool import Spooled
 from streamapp.outbox.work import Work
 from streamapp.pipeline.model import Violation
 from streamapp.store import blobs, sql, views
 from streamapp.store.database import Connection
-from streamapp.store.runs import RunRow
+from streamapp.store.runs import OnlyChunk, Plan, RunRow
 from streamapp.threads import in_thread, wait
 from streamapp.xml.chunk import Chunk
 from streamapp.xml.parser import BadFileError
@@ -19,6 +22,25 @@ async def split(work: Work) -> None:
     await views.register(work.engine.db, run.pipeline, run.code, loaded.pipeline)
     stored = await work.engine.db.row(sql.results.last_chunk, run.id) if run.bytes_read else None
     await _Split(work, run, *(stored or (0, 0))).perform()
+
+
+async def only_chunk(served: Served, plan: Plan, content: Spooled) -> OnlyChunk | None:
+    """Splits a small file on its way in, which saves it a job. All others are left to `split`."""
+    (_, blob), *others = content.documents
+    if others or content.fault or blob.size >= plan.chunk_bytes or served.version not in views.registered:
+        return None
+    pipeline = served.loaded.pipeline
+
+    def cut() -> OnlyChunk | None:
+        splitter = Splitter(pipeline.layout, plan.chunk_bytes)
+        with suppress(BadFileError):
+            if len(chunks := list(splitter.split(content.spool.read(blob)))) == 1:
+                return OnlyChunk(
+                    list(pipeline.steps), splitter.root, splitter.records, chunks[0].pack(), blob.size
+                )
+        return None
+
+    return await in_thread(cut)
 
 
 class _Split:
@@ -39,7 +61,7 @@ class _Split:
                 assert last
                 await connection.execute(sql.results.add_chunk, self._run.id, 0, 1, 0, last.pack())
             elif last:
-                await self._add(connection, last, last.pack())
+                await self._add(connection, last, last.pack(), whole=last.number == 1)
             read = (self._splitter.records, self._run.size, self._splitter.root)
             await connection.execute(sql.runs.seal, self._run.id, self._states, *read, unreadable)
 
@@ -72,7 +94,9 @@ class _Split:
                 sql.runs.note_read, self._run.id, self._states, chunk.last, self._bytes_read
             )
 
-    async def _add(self, connection: Connection, chunk: Chunk, packed: bytes) -> None:
+    async def _add(self, connection: Connection, chunk: Chunk, packed: bytes, *, whole: bool = False) -> None:
         place = {"chunk": chunk.number, "first": chunk.first, "last": chunk.last}
         await connection.execute(sql.results.add_chunk, self._run.id, *place.values(), packed)
-        await self._work.follow_with(connection, "process", self._run.version, place)
+        await self._work.follow_with(
+            connection, "process", self._run.version, place | ({"whole": True} if whole else {})
+        )

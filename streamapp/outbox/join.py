@@ -11,17 +11,26 @@ from streamapp.outbox.jobs import add_job
 from streamapp.states import ENDED, RUN_TRANSITIONS, Stage
 from streamapp.store import sql
 from streamapp.store.database import Connection
-from streamapp.store.runs import Plan, RunRow
+from streamapp.store.runs import OnlyChunk, Plan, RunRow
 
 log = logging.getLogger(__name__)
 
 
 async def start_run(
-    connection: Connection, owner: str, version: str, file_id: UUID, file_name: str, plan: Plan
+    connection: Connection,
+    owner: str,
+    version: str,
+    file_id: UUID,
+    file_name: str,
+    plan: Plan,
+    chunk: OnlyChunk | None = None,
 ) -> UUID:
-    """`version` is `pipeline@code`. The run comes with its first job, the split."""
+    """`version` is `pipeline@code`. The run comes with its first job: the split, unless that is done."""
     run_id = uuid7()
-    await connection.execute(sql.runs.start, run_id, file_id, file_name, *version.split("@"), owner, plan)
+    statement = sql.runs.start_sealed if chunk else sql.runs.start
+    await connection.execute(
+        statement, run_id, file_id, file_name, *version.split("@"), owner, plan, *chunk or ()
+    )
     return run_id
 
 

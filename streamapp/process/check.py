@@ -1,12 +1,16 @@
 """The job `check`: once all chunks are in, runs the checks and fixes the run's outcome."""
 
+from collections.abc import Iterable, Iterator
 from contextlib import AsyncExitStack, closing
+from itertools import chain
 
 from streamapp.outbox.work import Work
 from streamapp.pipeline.evaluate import evaluate
 from streamapp.pipeline.judge import Outcome, judge
 from streamapp.pipeline.ledger import Ledger
+from streamapp.pipeline.rows import Verdict
 from streamapp.store import sql
+from streamapp.store.database import Connection
 from streamapp.store.locks import held
 from streamapp.store.results import StoredRun, add_page, held_hash
 from streamapp.store.runs import RunRow
@@ -35,17 +39,27 @@ async def check(work: Work) -> None:
 
         ledger, outcome = await in_thread(decide)
         async with work.finish() as connection:
-            if next(ledger.verdicts(), None):
-                verdicts = ((row.id, number, *verdict) for number, verdict in enumerate(ledger.verdicts()))
-                await connection.copy_records_to_table("verdicts", records=verdicts)
-                cuts = ((page, *zip(*ranges, strict=True)) for page, ranges in ledger.overruled())
-                await connection.executemany(sql.results.overrule, cuts)
             if spanning and not row.plan.compares:
                 await connection.execute(sql.results.release_keys, row.file_id)
                 hashes = ((hash, row.file_id) for (hash,) in ledger.scratch.execute("SELECT * FROM to_hold"))
                 await connection.copy_records_to_table("held_keys", records=hashes)
-            counts = (outcome.records, outcome.accepted, outcome.reasons, outcome.rejection)
-            await connection.execute(sql.runs.note_outcome, row.id, *counts, outcome)
+            await store_outcome(connection, row, outcome, ledger.verdicts(), ledger.overruled())
+
+
+async def store_outcome(
+    connection: Connection,
+    row: RunRow,
+    outcome: Outcome,
+    verdicts: Iterator[Verdict],
+    overruled: Iterable[tuple[int, list[tuple[int, int]]]],
+) -> None:
+    if first := next(verdicts, None):
+        numbered = ((row.id, number, *verdict) for number, verdict in enumerate(chain([first], verdicts)))
+        await connection.copy_records_to_table("verdicts", records=numbered)
+        cuts = ((page, *zip(*ranges, strict=True)) for page, ranges in overruled)
+        await connection.executemany(sql.results.overrule, cuts)
+    counts = (outcome.records, outcome.accepted, outcome.reasons, outcome.rejection)
+    await connection.execute(sql.runs.note_outcome, row.id, *counts, outcome)
 
 
 async def _keep_only_remains(work: Work, row: RunRow) -> None:

@@ -47,6 +47,9 @@ class Spool:
         )
         await connection.executemany(sql.blobs.add, rows)
 
+    def read(self, blob: Blob) -> Iterator[bytes]:
+        return (unpacked(self._read(*extent)) for extent in blob.extents)
+
     def _read(self, offset: int, size: int) -> bytes:
         self._file.seek(offset)
         return self._file.read(size)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 
 import msgspec
@@ -25,6 +25,16 @@ class Plan(msgspec.Struct, kw_only=True):
     delivers: bool = True  # to the configured destinations, unless there is a `folder`
     folder: str | None = None  # a pattern; outputs there replace those of an earlier run
     stem: str = "{file.stem}"
+
+
+class OnlyChunk(NamedTuple):
+    """A small file that was split as it came in."""
+
+    states: list[str]
+    root: str
+    records: int
+    packed: bytes
+    size: int
 
 
 class RunRow(msgspec.Struct):

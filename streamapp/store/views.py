@@ -20,10 +20,17 @@ _OWN_COLUMNS = {
 }
 
 
+registered: set[str] = set()  # as pipeline@code: the versions whose views this process knows to exist
+
+
 async def register(db: Database, name: str, code: str, pipeline: Pipeline) -> None:
     """Notes this version's classes, and brings the views up to date."""
-    if await db.value(sql.shapes.known, name, code):
-        return
+    if not await db.value(sql.shapes.known, name, code):
+        await _add(db, name, code, pipeline)
+    registered.add(f"{name}@{code}")
+
+
+async def _add(db: Database, name: str, code: str, pipeline: Pipeline) -> None:
     async with db.transaction() as connection:
         await connection.execute(sql.locks.take_until_commit, f"views of {name}")
         for kind, shape in (pipeline.records | pipeline.groups).items():

@@ -1,5 +1,9 @@
 -- name: add
-INSERT INTO outputs (id, run_id, name, position, provisional, size, sha256) VALUES ($1, $2, $3, $4, $5, $6, $7);
+WITH added AS (
+    INSERT INTO outputs (id, run_id, name, position, provisional, size, sha256) VALUES ($1, $2, $3, $4, $5, $6, $7)
+)
+INSERT INTO deliveries (id, run_id, output_id, connection, wanted_path, path)
+SELECT id, $2, $1, connection, path, path FROM unnest($8::uuid[], $9::text[], $10::bytea[]) AS wanted (id, connection, path);
 
 -- name: last_position
 SELECT coalesce(max(position), 0) FROM outputs WHERE run_id = $1 AND name = $2;

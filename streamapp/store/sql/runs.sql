@@ -5,6 +5,17 @@ WITH split AS (
 )
 INSERT INTO runs (id, file_id, file_name, pipeline, code, owner, plan) VALUES ($1, $2, $3, $4, $5, $6, $7);
 
+-- name: start_sealed
+WITH chunk AS (INSERT INTO chunks (run_id, number, first, last, data) VALUES ($1, 1, 1, $10, $11)),
+process AS (
+    INSERT INTO jobs (kind, owner, needs, file_id, run_id, detail, turn)
+    VALUES ('process', $6, $4 || '@' || $5, $2, $1,
+        jsonb_build_object('chunk', 1, 'first', 1, 'last', $10::int, 'whole', true),
+        clock_timestamp() + interval '1 minute')
+)
+INSERT INTO runs (id, file_id, file_name, pipeline, code, owner, plan, states, root, records, bytes_read, sealed_at)
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $12, clock_timestamp());
+
 -- name: get
 SELECT * FROM run_status WHERE id = $1;
 
@@ -21,6 +32,11 @@ UPDATE runs SET stage = $3,
     rendered_at = CASE $3 WHEN 'DELIVERING' THEN clock_timestamp() ELSE rendered_at END,
     ended_at = CASE WHEN $4 THEN clock_timestamp() END
 WHERE id = $1 AND stage = $2;
+
+-- name: skip_to_delivering
+UPDATE runs SET stage = 'DELIVERING', processed_at = clock_timestamp(), checked_at = clock_timestamp(),
+    rendered_at = clock_timestamp()
+WHERE id = $1 AND stage = 'PROCESSING';
 
 -- name: make_current
 UPDATE files SET current_run = $2 WHERE id = $1 AND (current_run IS NULL OR current_run < $2);
