@@ -58,6 +58,7 @@ class PipelineConfig(_Section):
     settle: Duration | None = None
     marker: str | None = None
     wake: str | None = None
+    fetch_from: str | list[str] = []
     outputs: dict[str, str | list[str]] = {}
     notify: str | list[str] = []
     max_dead_records: Annotated[int, msgspec.Meta(ge=0)] = 0
@@ -93,6 +94,7 @@ class Kafka(KafkaLogin):
     prefix: Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9_-]{1,64}$")] = "streamapp"
     partitions: Positive = 12
     retention: Duration = Duration(7 * 86_400)
+    session_timeout: Duration = Duration(6)  # how long the partitions of a killed worker lie idle
 
 
 class User(_Section):
