@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from streamapp.pipeline.forks import Parallel
     from streamapp.pipeline.model import At, Group, Key, Part, Record, Sum, Violation
     from streamapp.pipeline.outputs import Output, Receipt
     from streamapp.pipeline.pipeline import Pipeline
@@ -22,6 +23,7 @@ __all__ = [
     "Key",
     "Lookup",
     "Output",
+    "Parallel",
     "Part",
     "Pipeline",
     "Receipt",
@@ -38,6 +40,7 @@ __all__ = [
 
 # Imported on first use, so that a command starts without the libraries it does not need.
 _HOMES = {
+    "pipeline.forks": ("Parallel",),
     "pipeline.model": ("At", "Group", "Key", "Part", "Record", "Sum", "Violation"),
     "pipeline.outputs": ("Output", "Receipt"),
     "pipeline.pipeline": ("Pipeline",),

@@ -56,6 +56,13 @@ def dev(
 
 def serve(
     role: Annotated[list[Role] | None, typer.Option(help="Run only these roles, in this process.")] = None,
+    branch: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="The role process takes only these branches.")
+    ] = None,
+    except_branch: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="The role process leaves these branches to others."),
+    ] = None,
     kafka: Kafka = True,
     workers: options.Workers = None,
     config_file: options.ConfigFile = None,
@@ -63,6 +70,7 @@ def serve(
     """Run the pipelines of streamapp.toml around the clock."""
     from streamapp.cli import setup
     from streamapp.engine import load_pipelines
+    from streamapp.service.roles import with_branches
     from streamapp.service.serve import serve as serve_roles
     from streamapp.service.servers import servers
     from streamapp.threads import run_loop
@@ -73,6 +81,16 @@ def serve(
     if role and workers:
         raise UsageError("--role runs one process, so --workers does not apply.", hint="Start more of them.")
     pipelines, roles = load_pipelines(config), [str(one) for one in dict.fromkeys(role or ())]
+    only, without = branch or [], except_branch or []
+    if only and without:
+        raise UsageError("--branch and --except-branch exclude each other.")
+    if (only or without) and "process" not in roles:
+        raise UsageError("Branches are taken by the role process.", hint="Add --role process.")
+    known = sorted({name for served in pipelines.values() for name in served.loaded.pipeline.branches})
+    if unknown := [name for name in only + without if name not in known]:
+        hint = f"The branches are: {', '.join(known) or 'none'}."
+        raise UsageError(f"No pipeline has a branch {unknown[0]}.", hint=hint)
+    roles = with_branches(roles, only, without)
     with servers(config, kafka=kafka) as running:
         run_loop(serve_roles(running, pipelines, roles, kafka=kafka, workers=workers))
 

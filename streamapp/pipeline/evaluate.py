@@ -5,18 +5,21 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal, localcontext
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, compress, islice, repeat
 from operator import not_
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
+from streamapp.pipeline.branches import answers_in_turn
 from streamapp.pipeline.fields import Faults
+from streamapp.pipeline.forks import Fork
 from streamapp.pipeline.groups import Headers, as_headers, enclosing, group_rows, outside, read_groups
+from streamapp.pipeline.merge import Answer, Changes, Checkpoint, changed_values, merge
 from streamapp.pipeline.model import rejects
 from streamapp.pipeline.pipeline import Pipeline
-from streamapp.pipeline.rows import Arrival, RecordRow, Summary, Tally, violations_json
+from streamapp.pipeline.rows import Arrival, RecordRow, Summary, Tally, violations_from, violations_json
 from streamapp.pipeline.run import EXACT, Run, Totals
 from streamapp.pipeline.shape import Shape
 from streamapp.pipeline.steps import Step
@@ -26,34 +29,67 @@ from streamapp.xml.extract import Document
 from streamapp.xml.parser import Element
 from streamapp.xml.stencil import MIN_RECORDS, read_chunk
 
+T = TypeVar("T")
+
 _ZERO = Decimal(0)
 
 
 def evaluate(pipeline: Pipeline, run: Run, chunk: Chunk, part: tuple[int, int] | None = None) -> Arrival:
-    """Evaluates the chunk, or only the positions `part[0]` to `part[1]` of it."""
+    """Evaluates the chunk, or only the positions `part[0]` to `part[1]` of it, with its forks in turn."""
     first, last = part or (chunk.first, chunk.last)
-    closed = chunk.closed if last == chunk.last else []
-    read = read_groups(pipeline, [*closed, *chunk.headers])
-    groups, hashes = group_rows(pipeline, read[: len(closed)]), []
-    for kind, shape in pipeline.groups.items():
-        hashes += _key_hashes(
-            shape, [group for context, group, _ in read[: len(closed)] if context.kind == kind]
-        )
-    work = _Work(pipeline, chunk, first, last, as_headers(pipeline, read[len(closed) :]))
-    reached_at = []
-    for steps in pipeline.steps.values():
-        work.enter_state(steps, run)
-        reached_at.append(datetime.now(UTC))
-    rows = work.rows()  # first, since it names a field that a step set to another type
-    hashes += work.key_hashes()
-    return Arrival(first, last, work.summary(), rows, groups, hashes, reached_at)
+    evaluation, positions = Evaluation(pipeline, run, chunk, first, last), range(first, last + 1)
+    while fork := evaluation.advance():
+        checkpoint = Checkpoint.unpack(evaluation.checkpoint().pack())
+        attempt = partial(evaluate_branch, pipeline, run, chunk, checkpoint)
+        answers = answers_in_turn(fork, evaluation.needed(fork), positions, attempt)
+        evaluation = joined(pipeline, run, chunk, checkpoint, answers, positions)
+    return evaluation.arrival()
 
 
-class _Work:
-    """The records of a chunk, in parallel lists."""
+def evaluate_branch(
+    pipeline: Pipeline, run: Run, chunk: Chunk, checkpoint: Checkpoint, branch: str, first: int, last: int
+) -> bytes:
+    """Runs one branch on a copy of the records, and gives its packed changes."""
+    evaluation = Evaluation(pipeline, run, chunk, first, last, checkpoint)
+    return evaluation.branch_off(fork_at(pipeline, checkpoint), branch).pack()
 
-    def __init__(self, pipeline: Pipeline, chunk: Chunk, first: int, last: int, headers: Headers) -> None:
+
+def joined(
+    pipeline: Pipeline, run: Run, chunk: Chunk, checkpoint: Checkpoint, answers: Sequence[Answer], part: range
+) -> "Evaluation":
+    """The records right after the fork."""
+    merge(fork_at(pipeline, checkpoint), pipeline.records, checkpoint, answers, part)
+    checkpoint.step += 1
+    return Evaluation(pipeline, run, chunk, part[0], part[-1], checkpoint)
+
+
+def fork_at(pipeline: Pipeline, checkpoint: Checkpoint) -> Fork:
+    fork = list(pipeline.steps.values())[len(checkpoint.reached_at)][checkpoint.step]
+    assert isinstance(fork, Fork)
+    return fork
+
+
+class Evaluation:
+    """The records of a chunk on their way through the steps, in parallel lists."""
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        run: Run,
+        chunk: Chunk,
+        first: int,
+        last: int,
+        checkpoint: Checkpoint | None = None,
+    ) -> None:
+        self._pipeline, self._run = pipeline, run
         self._shapes, self._chunk, self._first = pipeline.records, chunk, first
+        closed = chunk.closed if last == chunk.last else []
+        read = read_groups(pipeline, [*closed, *chunk.headers])
+        self._groups, self._group_hashes = group_rows(pipeline, read[: len(closed)]), []
+        for kind, shape in pipeline.groups.items():
+            self._group_hashes += _key_hashes(
+                shape, [group for context, group, _ in read[: len(closed)] if context.kind == kind]
+            )
         self._spans = list(_spans_between(chunk, first, last))
         count = last - first + 1
         self._records: list[Any] = [None] * count
@@ -63,12 +99,20 @@ class _Work:
         for span in self._spans:
             self._indexes.setdefault(span.kind, []).extend(range(start, start + span.count))
             start += span.count
-        if count:
+        self._step = 0  # the next one of the state
+        self._reached_at: list[datetime] = []
+        if checkpoint:
+            self._restore(checkpoint)
+        elif count:
             self._read()
-            self._link(headers)
-        self._rejected = list(map(self._violations.__contains__, range(count)))
+        self._link(as_headers(pipeline, read[len(closed) :]))
         self._stopped_at = dict.fromkeys(self._violations, 0)
-        self._states = 0
+        if checkpoint:
+            self._violations = {
+                index: violations_from(found) for index, found in self._own(checkpoint.violations).items()
+            }
+            self._stopped_at = self._own(checkpoint.stopped_at)
+        self._rejected = list(map(self._stopped_at.__contains__, range(count)))
 
     @cached_property
     def _document(self) -> Document:
@@ -92,6 +136,16 @@ class _Work:
             _place(records, indexes, self._records)
             self._violations.update({indexes[index]: found for index, found in faults.items()})
 
+    def _restore(self, checkpoint: Checkpoint) -> None:
+        self._step, self._reached_at = checkpoint.step, list(checkpoint.reached_at)
+        for kind, indexes in self._indexes.items():
+            rows = [checkpoint.fields[self._first + index] for index in indexes]
+            _place(self._shapes[kind].restore(rows), indexes, self._records)
+
+    def _own(self, by_position: Mapping[int, T]) -> dict[int, T]:
+        first, count = self._first, len(self._records)
+        return {at - first: value for at, value in by_position.items() if 0 <= at - first < count}
+
     def _link(self, headers: Headers) -> None:
         start = 0
         for span in self._spans:
@@ -104,34 +158,86 @@ class _Work:
                         self._violations.setdefault(index, []).append(outside(link))
             start += span.count
 
-    def enter_state(self, steps: Iterable[Step], run: Run) -> None:
-        """All steps of a state see every record that is still accepted, so it collects every violation."""
-        alive = list(compress(range(len(self._records)), map(not_, self._rejected)))
-        touched = set()
-        for step in steps:
-            kinds = [kind for kind in self._indexes if issubclass(self._shapes[kind].cls, step.subjects)]
-            indexes = alive if kinds else []
-            if 0 < len(kinds) < len(self._indexes):
-                indexes = [index for index in alive if isinstance(self._records[index], step.subjects)]
-            if not indexes:
-                continue
-            wants_xml = any(parameter.annotation is Element for parameter in step.parameters)
-            elements = _pick(self._elements, indexes) if wants_xml else []
-            for index, found in step.apply(_pick(self._records, indexes), elements, run):
-                own = self._violations.setdefault(indexes[index], [])
-                if found not in own:
-                    own.append(found)
-                touched.add(indexes[index])
-        for index in touched:
-            if rejects(self._violations[index]):
-                self._rejected[index], self._stopped_at[index] = True, self._states
-        self._states += 1
+    def advance(self) -> Fork | None:
+        """Runs steps up to the next fork that has work to do, or to the end.
 
-    def rows(self) -> list[RecordRow]:
-        count = len(self._records)
-        fields = [""] * count
+        All steps of a state see every record that is still accepted, so it collects every violation.
+        """
+        for steps in islice(self._pipeline.steps.values(), len(self._reached_at), None):
+            alive = self._alive()
+            for step in steps[self._step :]:
+                if not isinstance(step, Fork):
+                    self._apply(step, alive)
+                elif self.needed(step):
+                    return step
+                self._step += 1
+            for index in self._violations.keys() - self._stopped_at.keys():
+                if rejects(self._violations[index]):
+                    self._rejected[index], self._stopped_at[index] = True, len(self._reached_at)
+            self._step = 0
+            self._reached_at.append(datetime.now(UTC))
+        return None
+
+    def _alive(self) -> list[int]:
+        return list(compress(range(len(self._records)), map(not_, self._rejected)))
+
+    def _apply(self, step: Step, alive: list[int]) -> None:
+        kinds = [kind for kind in self._indexes if issubclass(self._shapes[kind].cls, step.subjects)]
+        indexes = alive if kinds else []
+        if 0 < len(kinds) < len(self._indexes):
+            indexes = [index for index in alive if isinstance(self._records[index], step.subjects)]
+        if not indexes:
+            return
+        wants_xml = any(parameter.annotation is Element for parameter in step.parameters)
+        elements = _pick(self._elements, indexes) if wants_xml else []
+        for index, found in step.apply(_pick(self._records, indexes), elements, self._run):
+            own = self._violations.setdefault(indexes[index], [])
+            if found not in own:
+                own.append(found)
+
+    def needed(self, fork: Fork) -> list[str]:
+        """The branches that have a step for a record that is still accepted."""
+        kinds = [kind for kind, indexes in self._indexes.items() if not all(_pick(self._rejected, indexes))]
+        return [name for name in fork.branches if any(fork.is_for(name, self._shapes[k]) for k in kinds)]
+
+    def checkpoint(self) -> Checkpoint:
+        first = self._first
+        return Checkpoint(
+            self._step,
+            self._reached_at,
+            kinds={first + index: kind for kind, indexes in self._indexes.items() for index in indexes},
+            fields=dict(enumerate(self._fields(), first)),
+            violations=self._violations_by_position(),
+            stopped_at={first + index: state for index, state in self._stopped_at.items()},
+        )
+
+    def branch_off(self, fork: Fork, branch: str) -> Changes:
+        before, alive, self._violations = self._fields(), self._alive(), {}
+        for step in fork.branches[branch]:
+            self._apply(step, alive)
+        after, values = self._fields(), {}
+        for kind, indexes in self._indexes.items():
+            for index in indexes if fork.is_for(branch, shape := self._shapes[kind]) else ():
+                if changed := changed_values(fork, branch, shape, before[index], after[index]):
+                    values[self._first + index] = changed
+        return Changes(values, self._violations_by_position())
+
+    def _violations_by_position(self) -> dict[int, str | None]:
+        return {self._first + index: violations_json(found) for index, found in self._violations.items()}
+
+    def arrival(self) -> Arrival:
+        rows = self.rows()  # first, since it names a field that a step set to another type
+        hashes, last = self._group_hashes + self.key_hashes(), self._first + len(rows) - 1
+        return Arrival(self._first, last, self.summary(), rows, self._groups, hashes, self._reached_at)
+
+    def _fields(self) -> list[str]:
+        fields = [""] * len(self._records)
         for kind, indexes in self._indexes.items():
             _place(self._shapes[kind].write(_pick(self._records, indexes)), indexes, fields)
+        return fields
+
+    def rows(self) -> list[RecordRow]:
+        count, fields = len(self._records), self._fields()
         violations: list[str | None] = [None] * count
         for index, found in self._violations.items():
             violations[index] = violations_json(found)
@@ -139,7 +245,7 @@ class _Work:
             range(self._first, self._first + count),
             chain.from_iterable(repeat(span.group, span.count) for span in self._spans),
             chain.from_iterable(repeat(span.kind, span.count) for span in self._spans),
-            map(self._stopped_at.get, range(count), repeat(self._states)),
+            map(self._stopped_at.get, range(count), repeat(len(self._reached_at))),
             self._rejected,
             fields,
             violations,

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from streamapp.errors import UsageError
+from streamapp.pipeline.forks import MAX_BRANCHES, Fork, Parallel
 from streamapp.pipeline.model import Group, Record, Violation
 from streamapp.pipeline.outputs import Output, Receipt, beside_caller
 from streamapp.pipeline.shape import Shape
@@ -47,7 +48,7 @@ class Pipeline:
         name: str,
         *,
         records: Sequence[type[Record]],
-        steps: Mapping[str, Sequence[Callable[..., Any]]] | None = None,
+        steps: Mapping[str, Sequence[Callable[..., Any] | Parallel]] | None = None,
         checks: Sequence[Callable[..., Any] | FileCheck] = (),
         outputs: Mapping[str, Output] | None = None,
         on_reject: Literal["record", "group", "file"] = "record",
@@ -69,8 +70,11 @@ class Pipeline:
         if not isinstance(max_record_mb, int) or max_record_mb < 1:
             raise UsageError("max_record_mb= needs a whole number above 0.")
         self.steps = {_state(state): _steps(state, listed) for state, listed in (steps or {}).items()}
-        self.all_steps = [step for listed in self.steps.values() for step in listed]
-        self.branches: list[str] = []
+        listed = [step for steps in self.steps.values() for step in steps]
+        self.forks = [step for step in listed if isinstance(step, Fork)]
+        self.branches = _branch_names(self.forks)
+        self.all_steps = [step for step in listed if isinstance(step, Step)]
+        self.all_steps += [step for fork in self.forks for own in fork.branches.values() for step in own]
         self.checks = [Check(check) for check in checks if not isinstance(check, FileCheck)]
         self.file_checks = [check for check in checks if isinstance(check, FileCheck)]
         self.outputs = _outputs(outputs)
@@ -90,6 +94,8 @@ class Pipeline:
         self._check_subjects()
         for step in self.all_steps:
             step.prepare(self.records.values())
+        for fork in self.forks:
+            fork.prepare(self.records.values())
         for check in self.file_checks:
             check.prepare(self)
 
@@ -133,12 +139,37 @@ def _state(name: str) -> str:
     return name
 
 
-def _steps(state: str, listed: Sequence[Callable[..., Any]]) -> list[Step]:
+def _steps(state: str, listed: Sequence[Callable[..., Any] | Parallel]) -> list[Step | Fork]:
     if not isinstance(listed, Sequence):
         raise UsageError(f"The steps of {state} are not a list.", hint="Put them in square brackets.")
-    if misplaced := next((step for step in listed if isinstance(step, FileCheck)), None):
-        raise UsageError(f"{type(misplaced).__name__} needs the whole file.", hint="List it under checks=.")
-    return [Step(step) for step in listed]
+    return [_fork(step) if isinstance(step, Parallel) else _step(step) for step in listed]
+
+
+def _step(function: Callable[..., Any]) -> Step:
+    if isinstance(function, FileCheck):
+        raise UsageError(f"{type(function).__name__} needs the whole file.", hint="List it under checks=.")
+    return Step(function)
+
+
+def _fork(declared: Parallel) -> Fork:
+    branches = {}
+    for name, given in declared.branches.items():
+        listed = given if isinstance(given, list | tuple) else [given]
+        if not listed:
+            raise UsageError(f"The branch {name} has no steps.")
+        if any(isinstance(step, Parallel) for step in listed):
+            raise UsageError(f"The branch {name} holds another Parallel.", hint="List one after the other.")
+        branches[checked_name("branch", name)] = list(map(_step, listed))
+    return Fork(declared, branches)
+
+
+def _branch_names(forks: Iterable[Fork]) -> list[str]:
+    names = [name for fork in forks for name in fork.branches]
+    if len(names) > MAX_BRANCHES:
+        raise UsageError(f"The pipeline has {len(names)} branches, and the limit is {MAX_BRANCHES}.")
+    if twice := next((name for name in names if names.count(name) > 1), None):
+        raise UsageError(f"Two branches are named {twice}.", hint="Rename one of them.")
+    return names
 
 
 def _outputs(outputs: Mapping[str, Output] | None) -> dict[str, Output]:

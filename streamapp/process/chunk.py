@@ -1,4 +1,7 @@
-"""The job `process`: takes a chunk, or a part of one, through the steps and stores its records."""
+"""The job `process`: takes a chunk, or a part of one, through the steps and stores its records.
+
+At a fork it stops and leaves the records to the branches. A job with `fork` in its detail is their join.
+"""
 
 import copy
 from collections.abc import Iterator
@@ -6,11 +9,14 @@ from contextlib import closing
 
 from streamapp.deliver.documents import Documents
 from streamapp.outbox.work import LostClaimError, Work
-from streamapp.pipeline.evaluate import evaluate
+from streamapp.pipeline.evaluate import Evaluation, joined
+from streamapp.pipeline.forks import Fork
+from streamapp.pipeline.merge import Answer, Checkpoint
 from streamapp.pipeline.model import Record, Violation
 from streamapp.pipeline.pipeline import Pipeline
 from streamapp.pipeline.rows import Arrival
 from streamapp.pipeline.steps import Step
+from streamapp.process.fork import leave_fork, open_fork
 from streamapp.render.provisional import provisional_ledger
 from streamapp.store import sql
 from streamapp.store.results import add_page
@@ -24,11 +30,25 @@ async def process(work: Work) -> None:
     if packed is None:
         raise LostClaimError
     run, given_up = work.as_run(row), "give_up" in detail
+    first, last, joins = detail["first"], detail["last"], "fork" in detail
+    if joins and not given_up:
+        checkpoint = await work.engine.db.value(sql.forks.checkpoint, detail["fork"])
+        answers = [
+            Answer(*a) for a in await work.engine.db.fetch(sql.forks.answers, detail["fork"], first, last)
+        ]
 
-    def compute() -> Arrival:
+    def compute() -> Arrival | tuple[Fork, list[str], bytes]:
         chunk = Chunk.unpack(packed)
         pipeline = _without_steps(loaded.pipeline) if given_up else loaded.pipeline
-        arrival = evaluate(pipeline, run, chunk, (detail["first"], detail["last"]))
+        if joins and not given_up:
+            evaluation = joined(
+                pipeline, run, chunk, Checkpoint.unpack(checkpoint), answers, range(first, last + 1)
+            )
+        else:
+            evaluation = Evaluation(pipeline, run, chunk, first, last)
+        if fork := evaluation.advance():
+            return fork, evaluation.needed(fork), evaluation.checkpoint().pack()
+        arrival = evaluation.arrival()
         for renderer in loaded.renderers.values():
             if renderer.output.per == "chunk" and arrival.last >= arrival.first and not given_up:
                 with provisional_ledger(pipeline, run, chunk, arrival) as ledger:
@@ -39,6 +59,11 @@ async def process(work: Work) -> None:
     with closing(Documents(work, row)) as documents:
         arrival = await in_thread(compute)
         async with work.finish() as connection:
+            if joins:
+                await leave_fork(work, connection)
+            if not isinstance(arrival, Arrival):
+                await open_fork(work, connection, *arrival)
+                return
             await add_page(connection, row.id, detail["chunk"], arrival, failed=given_up)
             for delivery in await documents.store(connection):
                 await work.follow_with(connection, "deliver", row.pipeline, {"delivery": delivery})

@@ -18,19 +18,29 @@ from streamapp.ingest.receive import receive
 from streamapp.ingest.sources import source_loops
 from streamapp.ingest.split import split
 from streamapp.operate.retention import purge_regularly
-from streamapp.outbox.jobs import KINDS_OF_ROLE, NEVER_SENT, topic_of
+from streamapp.outbox.jobs import (
+    KINDS_OF_ROLE,
+    NEVER_SENT,
+    branch_kind,
+    branch_kinds,
+    branch_of,
+    lane_of,
+    topic_of,
+)
 from streamapp.outbox.loops import forever
 from streamapp.outbox.relay import Relay
 from streamapp.outbox.runner import Runner
 from streamapp.outbox.sweeper import sweep
 from streamapp.outbox.wakeups import Wakeups
 from streamapp.outbox.work import Handler
+from streamapp.process.branch import branch, time_out_branches
 from streamapp.process.check import check
 from streamapp.process.chunk import process
 from streamapp.store import sql
 
 ROLES = ("ingest", "relay", "process", "deliver", "status")
 DRAIN_SECONDS = 5
+_NOT = "not."
 
 _HANDLERS: dict[str, Handler] = {
     handler.__name__: handler
@@ -48,11 +58,28 @@ def topics_of(roles: Sequence[str]) -> list[str]:
     return sorted({topic_of(kind) for kind in kinds if kind not in NEVER_SENT})
 
 
+def with_branches(roles: Sequence[str], only: Sequence[str], without: Sequence[str]) -> list[str]:
+    """Narrows the role `process`, which otherwise takes the chunks and every branch."""
+    kept = [role for role in roles if role != "process" or not only]
+    return [*kept, *map(branch_kind, only), *map(_NOT.__add__, map(branch_kind, without))]
+
+
+def _branches_taken(engine: Engine, roles: Sequence[str]) -> list[str]:
+    return [
+        kind
+        for kind in branch_kinds(engine.pipelines)
+        if kind in roles or ("process" in roles and _NOT + kind not in roles)
+    ]
+
+
 @asynccontextmanager
 async def working(engine: Engine, roles: Sequence[str], worker: str, wakeups: Wakeups) -> AsyncIterator[None]:
     """Works in the background while the body runs, and then drains."""
     kinds = [kind for role in roles for kind in KINDS_OF_ROLE.get(role, ())]
-    runner = Runner(engine, worker, {kind: _HANDLERS[kind] for kind in kinds})
+    handlers = {kind: _HANDLERS[kind] for kind in kinds} | dict.fromkeys(
+        _branches_taken(engine, roles), branch
+    )
+    runner = Runner(engine, worker, handlers)
     loops = _job_loops(runner, roles, wakeups) | _other_loops(engine, roles, worker, wakeups)
     tasks = [asyncio.create_task(forever(name, loop)) for name, loop in loops.items()]
     try:
@@ -69,14 +96,17 @@ async def working(engine: Engine, roles: Sequence[str], worker: str, wakeups: Wa
 def _job_loops(runner: Runner, roles: Sequence[str], wakeups: Wakeups) -> Loops:
     engine, topics, group = runner.engine, topics_of(roles), None
     loops: Loops = {"Listening": wakeups.listen}
-    for kind in runner.kinds:
-        if kind in NEVER_SENT or not engine.kafka:
-            loops[f"Looking for {kind} jobs"] = partial(runner.poll, kind, wakeups.bell(kind))
-    if engine.kafka and topics:
-        from streamapp.agents.work import consume  # Faust is slow to import
+    for lane in dict.fromkeys(map(lane_of, runner.kinds)):
+        if lane in NEVER_SENT or not engine.kafka:
+            bell = wakeups.bell(*(kind for kind in runner.kinds if lane_of(kind) == lane))
+            loops[f"Looking for {lane} jobs"] = partial(runner.poll, lane, bell)
+    # Each branch has a consumer group to itself, which its own workers share with the ordinary ones.
+    for subscribed in [[kind] for kind in runner.kinds if branch_of(kind)] + [topics]:
+        if engine.kafka and subscribed:
+            from streamapp.agents.work import consume  # Faust is slow to import
 
-        group = engine.connections.broker.group(engine.owner, topics)
-        loops["Consuming"] = partial(consume, runner, group, topics)
+            group = engine.connections.broker.group(engine.owner, subscribed)
+            loops[f"Consuming {' and '.join(subscribed)}"] = partial(consume, runner, group, subscribed)
     return loops | {"The heartbeat": partial(runner.beat, roles, group)}
 
 
@@ -86,6 +116,9 @@ def _other_loops(engine: Engine, roles: Sequence[str], worker: str, wakeups: Wak
         loops |= source_loops(engine)
     if "relay" in roles:
         loops["The sweeper"] = partial(sweep, engine)
+        forks = [fork for served in engine.pipelines.values() for fork in served.loaded.pipeline.forks]
+        if any(fork.timeout and fork.tolerated for fork in forks):
+            loops["Timing branches"] = partial(time_out_branches, engine)
     if "relay" in roles and engine.owner == SERVICE:
         loops["Purging"] = partial(purge_regularly, engine)
     if engine.owner == SERVICE:
@@ -93,6 +126,6 @@ def _other_loops(engine: Engine, roles: Sequence[str], worker: str, wakeups: Wak
 
         loops |= web_loops(engine, roles, worker)
     if "relay" in roles and engine.kafka:
-        sent = [kind for kind in _HANDLERS if kind not in NEVER_SENT]
+        sent = [kind for kind in _HANDLERS if kind not in NEVER_SENT] + branch_kinds(engine.pipelines)
         loops["The relay"] = Relay(engine, wakeups.bell(*sent), wakeups.bell("run", "end")).run
     return loops
