@@ -3,13 +3,15 @@
 import asyncio
 import ssl
 from collections.abc import AsyncIterator, Iterable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.errors import (
     AuthenticationFailedError,
+    CommitFailedError,
+    IllegalStateError,
     KafkaConnectionError,
     KafkaError,
     KafkaTimeoutError,
@@ -21,6 +23,8 @@ from streamapp.config import Kafka, KafkaLogin
 from streamapp.errors import OutageError, StreamappError, UsageError
 
 _PATIENCE = 15
+_SILENCE = 3
+_BATCH = 100
 _SINGLE_PARTITION = ("files", "events", "dead")  # little traffic, and one order to replay in
 _MAX_BYTES = 16 * 2**20  # before compression; the broker's own limit, 1 MB by default, applies after it
 
@@ -133,6 +137,37 @@ class Cluster:
             yield client
         finally:
             await _stop(client)
+
+    async def topics(self) -> list[str]:
+        async with self.admin() as admin:
+            return list(await admin.list_topics())
+
+    async def require(self, topic: str) -> None:
+        self._require(topic, await self.topics())
+
+    def _require(self, topic: str, known: Iterable[str]) -> None:
+        if topic not in known:
+            hint = "Create it, and give this user the right to use it."
+            raise UsageError(f"Kafka at {self.servers[0]} has no topic {topic}.", hint=hint)
+
+    async def batches(self, consumer: AIOKafkaConsumer, topic: str) -> AsyncIterator[list[Any]]:
+        """Empty ones too. A consumer takes a lost broker or topic for silence, so silence is looked into."""
+        messages: list[Any] = []
+        while True:
+            async with self.answering():
+                if not messages:
+                    self._require(topic, await consumer.topics())
+                found = await consumer.getmany(timeout_ms=_SILENCE * 1000, max_records=_BATCH)
+            yield (messages := [message for some in found.values() for message in some])
+
+    async def commit(self, consumer: AIOKafkaConsumer, messages: Iterable[Any]) -> bool:
+        """False if their partitions have gone to another consumer, which then gets them again."""
+        offsets = {TopicPartition(each.topic, each.partition): each.offset + 1 for each in messages}
+        async with self.answering():
+            with suppress(CommitFailedError, IllegalStateError):
+                await consumer.commit(offsets)
+                return True
+        return False
 
     async def create(self, topics: Mapping[str, tuple[int, Mapping[str, str]]]) -> None:
         """Creates the missing ones of `topics`, each with its partitions and settings."""

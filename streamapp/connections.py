@@ -25,7 +25,9 @@ class Address(NamedTuple):
     def __str__(self) -> str:
         if self.connection == FOLDER:
             return self.path
-        return f"{self.connection}{'' if '://' in self.connection else ':'}{self.path}"
+        if "://" in self.connection:
+            return f"{self.connection}/{self.path.removeprefix('/')}"
+        return f"{self.connection}:{self.path}"
 
 
 class Connections:
@@ -35,19 +37,38 @@ class Connections:
         self._clusters: dict[str, Cluster] = {}
         self.urls: dict[str, str] = {name: values["url"] for name, values in config.connections.items()}
 
-    def address(self, text: str) -> Address:
+    def address(self, text: str, *, literal: bool = False) -> Address:
         """Reads `bank:/in/a.xml`, `s3://core/in/a.xml`, `kafka:topic` or a local path."""
         if found := re.fullmatch(r"([a-z][a-z0-9+.-]*://[^/]+)(.*)", text, re.DOTALL):
             if re.search(r"//[^@]*:[^@]*@", found[1]):
                 raise UsageError("An address holds a password.", hint="Put it in a connection.")
-            return Address(found[1], found[2] or "/")
+            return Address(found[1], found[2].lstrip("/") if self.is_kafka(found[1]) else found[2] or "/")
         if not (found := re.fullmatch(r"([A-Za-z][\w-]*):(.*)", text, re.DOTALL)):
-            return Address(FOLDER, posixpath.join(names.literal(str(self._config.folder)), text))
+            folder = str(self._config.folder)
+            return Address(FOLDER, posixpath.join(folder if literal else names.literal(folder), text))
         name, path = found.groups()
         if name not in (*self.urls, FOLDER, BROKER):
             hint = f"Add [connections.{name}] to the configuration."
             raise UsageError(f"The address {text} names no known connection.", hint=hint)
         return Address(name, path if self.is_kafka(name) else "/" + path.lstrip("/"))
+
+    def listener(self, text: str) -> Address | str:
+        """A topic, or the name of a connection to a webhook, a mail server or a queue."""
+        if self.urls.get(text, "").lower().startswith(("http:", "https:", "smtp:", "smtps:")):
+            return text
+        if text not in self.urls and self.is_kafka((address := self.address(text)).connection):
+            return address
+        shown = re.sub(r"(://[^/]*)/.*", r"\1", text)  # the path of a URL is often a token
+        hint = "Name a topic as kafka:NAME, or a connection whose url starts with https:// or smtp://."
+        raise UsageError(f"{shown} is neither a topic nor a webhook, mail server or queue.", hint=hint)
+
+    def same(self, connection: str, other: str) -> bool:
+        """Whether both lead to one place, as a connection's name and its URL do."""
+        (url, options), (other_url, other_options) = self.settings(connection), self.settings(other)
+        return (url.rstrip("/"), options.get("endpoint")) == (
+            other_url.rstrip("/"),
+            other_options.get("endpoint"),
+        )
 
     def is_kafka(self, connection: str) -> bool:
         return connection == BROKER or self.urls.get(connection, connection).startswith("kafka://")

@@ -1,12 +1,13 @@
-"""The command that starts a project: `init`."""
+"""The commands that start a project and try its settings: `init` and `check`."""
 
+import logging
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from streamapp.cli.options import PRESETS
-from streamapp.errors import UsageError
+from streamapp.cli.options import PRESETS, ConfigFile
+from streamapp.errors import OutageError, UsageError
 
 
 def init(
@@ -31,4 +32,40 @@ def init(
         print(f"Wrote {path}")
 
 
-COMMANDS = (init,)
+def check(
+    samples: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--sample",
+            metavar="PIPELINE=FILE",
+            help="Try the templates on this file, not on made-up records.",
+        ),
+    ] = None,
+    config_file: ConfigFile = None,
+) -> None:
+    """Try every setting, secret, connection and template, and say what to mend."""
+    from streamapp.cli import setup
+    from streamapp.logs import presentable
+    from streamapp.service.checkup import checkup
+    from streamapp.threads import run_loop
+
+    config, files = setup.configured(config_file), list[tuple[str, Path]]()
+    if not config.pipelines:
+        raise UsageError("No pipeline is configured.", hint="`streamapp init` writes a streamapp.toml.")
+    for sample in samples or ():
+        name, _, file = sample.partition("=")
+        if name not in config.pipelines or not Path(file).is_file():
+            hint = f"Write --sample PIPELINE=FILE. The pipelines are: {', '.join(config.pipelines)}."
+            raise UsageError(f"--sample {sample} names no pipeline, or no file.", hint=hint)
+        files.append((name, Path(file)))
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # it would repeat the findings
+    findings = run_loop(checkup(config, files))
+    for subject, text, error in findings:
+        print(presentable(f"{'MEND' if error else 'ok  '}  {subject}{': ' if text else ''}{text}"))
+    errors = [finding.error for finding in findings if finding.error]
+    print(f"\n{len(errors)} to mend." if errors else "\nNothing to mend.")
+    if errors:
+        raise typer.Exit(1 if all(isinstance(error, OutageError) for error in errors) else 2)
+
+
+COMMANDS = (init, check)

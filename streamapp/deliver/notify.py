@@ -2,16 +2,16 @@
 
 import os
 import posixpath
-from collections.abc import AsyncIterator
 from typing import Any
 
 from streamapp import names
 from streamapp.connections import Address
+from streamapp.deliver.uploads import replace
 from streamapp.engine import Engine
-from streamapp.errors import UsageError
 from streamapp.notify import Notice, open_channel
 from streamapp.outbox.messages import VERSIONED
 from streamapp.outbox.work import LostClaimError, Work
+from streamapp.places.staging import once
 from streamapp.store import sql
 from streamapp.store.database import Row
 
@@ -30,32 +30,23 @@ async def notify(work: Work) -> None:
     else:
         place = engine.connections.place(detail["connection"])
         path = posixpath.join(posixpath.dirname(detail["beside"]), f"{run['id']}.end.json")
-        await place.publish(await place.stage(path, _once(notice.cloud_event())), path, replace=True)
+        await replace(work.job, place, path, once(notice.cloud_event()))
     async with work.finish():
         pass
 
 
 async def tell(engine: Engine, listener: str, notice: Notice) -> None:
     """`listener` is the name of a webhook's or mail server's connection, or a topic such as `kafka:runs`."""
-    connections = engine.connections
-    if listener in connections.urls:
-        await open_channel(*connections.settings(listener)).send(notice)
-    elif connections.is_kafka((address := connections.address(listener)).connection):
-        await _to_topic(engine, address, notice)
+    if isinstance(found := engine.connections.listener(listener), Address):
+        await _to_topic(engine, found, notice)
     else:
-        raise UsageError(
-            f"{listener} cannot be notified.", hint="Name a connection, or a topic as kafka:NAME."
-        )
+        await open_channel(*engine.connections.settings(found)).send(notice)
 
 
 async def _to_topic(engine: Engine, topic: Address, notice: Notice) -> None:
     headers = VERSIONED | {"content-type": "application/cloudevents+json", "id": notice.id}
     cluster = engine.connections.cluster(topic.connection)
-    await cluster.send(topic.path.lstrip("/"), notice.id, notice.cloud_event(), headers)
-
-
-async def _once(content: bytes) -> AsyncIterator[bytes]:
-    yield content
+    await cluster.send(topic.path, notice.id, notice.cloud_event(), headers)
 
 
 async def _notice(engine: Engine, run: Row) -> Notice:

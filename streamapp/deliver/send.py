@@ -1,14 +1,14 @@
 """The job `deliver`: takes one stored document to one destination, whole and at most once."""
 
-import hashlib
 import logging
 import os
-from contextlib import aclosing, suppress
+from collections.abc import AsyncIterator
 
-from streamapp import faults, names
+from streamapp import faults
+from streamapp.deliver.uploads import free_names, fresh_temp_name, holds, replace
 from streamapp.outbox.messages import VERSIONED
 from streamapp.outbox.work import LostClaimError, Work
-from streamapp.places import ChangedError, Place
+from streamapp.places import Place
 from streamapp.store import blobs, sql
 from streamapp.store.database import Row
 
@@ -24,7 +24,7 @@ async def deliver(work: Work) -> None:
         await _to_topic(work, delivery)
     elif delivery["replaces"]:
         place, path = connections.place(delivery["connection"]), os.fsdecode(delivery["path"])
-        await place.publish(await _stage(work, place, delivery), path, replace=True)
+        await replace(work.job, place, path, _content(work, delivery))
     else:
         certain = await _to_place(work, connections.place(delivery["connection"]), delivery)
     faults.reach("deliver.published")
@@ -38,55 +38,60 @@ async def deliver(work: Work) -> None:
 
 
 async def _to_place(work: Work, place: Place, delivery: Row) -> bool:
-    """The ticket is committed before it is used, and works once. After that, nothing is uploaded again."""
-    ticket, path = delivery["ticket"], os.fsdecode(delivery["path"])
-    if ticket is None:
-        ticket = await _stage(work, place, delivery)
+    """Whether it has certainly arrived.
+
+    A ticket is committed before it is used, and works once. A second one is made only when the first is
+    known to be unused and nobody can use it any more, not even a frozen worker that wakes up.
+    """
+    if (ticket := delivery["ticket"]) is not None:
+        path = os.fsdecode(delivery["path"])
+        async with work.progress():
+            pass  # had we lost the job before reading it, the ticket would be a later attempt's
+        try:
+            return await _publish(place, ticket, path, delivery)
+        except FileExistsError:
+            if not await place.discard(ticket, path):
+                return await holds(place, path, delivery["size"], delivery["sha256"])
+            await _note(work, delivery, None, path)
+    wanted = os.fsdecode(delivery["wanted_path"])
+    temp_name, paths = await fresh_temp_name(work.job, place, wanted), free_names(place, wanted)
+    while True:
+        path = await anext(paths)
+        ticket = await place.stage(path, _content(work, delivery), temp_name)
         faults.reach("deliver.staged")
         try:
             await _note(work, delivery, ticket, path)
         except LostClaimError:
             await place.discard(ticket, path)
             raise
-    others = names.numbered(os.fsdecode(delivery["wanted_path"]))
-    while True:
         try:
-            await place.publish(ticket, path)
-            return True
-        except FileNotFoundError:
-            return await _holds(place, path, delivery)
+            return await _publish(place, ticket, path, delivery)
         except FileExistsError:
-            path = await anext(other for other in others if not await place.stat(other))
-            await _note(work, delivery, ticket, path)
+            await _note(work, delivery, None, path)  # the job is still ours, so nobody else has the ticket
+            await place.discard(ticket, path)
 
 
-async def _stage(work: Work, place: Place, delivery: Row) -> str:
-    content = blobs.stream(work.engine.db, delivery["output_id"], delivery["size"])
-    return await place.stage(os.fsdecode(delivery["path"]), content)
+async def _publish(place: Place, ticket: str, path: str, delivery: Row) -> bool:
+    try:
+        await place.publish(ticket, path)
+    except FileNotFoundError:
+        return await holds(place, path, delivery["size"], delivery["sha256"])
+    return True
 
 
-async def _note(work: Work, delivery: Row, ticket: str, path: str) -> None:
+def _content(work: Work, delivery: Row) -> AsyncIterator[bytes]:
+    return blobs.stream(work.engine.db, delivery["output_id"], delivery["size"])
+
+
+async def _note(work: Work, delivery: Row, ticket: str | None, path: str) -> None:
     async with work.progress() as connection:
         await connection.execute(sql.outputs.note_ticket, delivery["id"], ticket, os.fsencode(path))
-
-
-async def _holds(place: Place, path: str, delivery: Row) -> bool:
-    digest = hashlib.sha256()
-    if (entry := await place.stat(path)) is None or entry.size != delivery["size"]:
-        return False
-    with suppress(ChangedError):
-        async with aclosing(place.read(entry)) as pieces:
-            async for piece in pieces:
-                digest.update(piece)
-    return bool(digest.digest() == delivery["sha256"])
 
 
 async def _to_topic(work: Work, delivery: Row) -> None:
     """A topic cannot be asked what it holds, so a crash may repeat a message. Its header `id` tells."""
     engine, job = work.engine, work.job
-    content = b"".join(
-        [piece async for piece in blobs.stream(engine.db, delivery["output_id"], delivery["size"])]
-    )
+    content = b"".join([piece async for piece in _content(work, delivery)])
     headers = VERSIONED | {
         "content-type": "application/xml",
         "id": str(delivery["id"]),

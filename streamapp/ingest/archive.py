@@ -3,23 +3,16 @@
 import os
 import posixpath
 from contextlib import aclosing, suppress
+from itertools import chain
 
 from streamapp import faults, names
-from streamapp.connections import Address
-from streamapp.engine import Engine, Served
+from streamapp.deliver.uploads import digest, fresh_temp_name, holds
 from streamapp.ingest.patterns import markers_of
+from streamapp.ingest.written import archive_pattern, archive_values
 from streamapp.outbox.work import LostClaimError, Work
 from streamapp.pipeline.run import File
 from streamapp.places import ChangedError, Entry, Place
 from streamapp.store import sql
-
-
-def archive_pattern(engine: Engine, served: Served) -> Address:
-    """It ends with a slash unless it names the file too."""
-    assert served.config.archive
-    connection, path = engine.connections.address(served.config.archive)
-    names_file = any(f"{{file.{part}}}" in posixpath.basename(path) for part in ("name", "stem", "id"))
-    return Address(connection, path if names_file else path.rstrip("/") + "/")
 
 
 async def archive(work: Work) -> None:
@@ -33,14 +26,14 @@ async def archive(work: Work) -> None:
     name = posixpath.basename(entry.path)
     file = File(file_id, names.shown(name), entry.size, seen["received_at"])
     connection_name, pattern = archive_pattern(engine, served)
-    path = names.fill(pattern, {"file": file, "sender": seen["sender"], "pipeline": served.name})
+    path = names.fill(pattern, archive_values(file, seen["sender"], served.name))
     path = posixpath.normpath(path + name if pattern.endswith("/") else path)
     source, target = engine.connections.place(seen["connection"]), engine.connections.place(connection_name)
     with suppress(ChangedError):  # an earlier attempt has moved it, or a newer upload lies there
         # The marker goes first: left behind, it would pass the next upload of that name as finished.
         if served.config.marker and await source.stat(entry.path) == entry:
             await _remove_markers(source, entry, served.config.marker)
-        await (_move(source, entry, path) if source is target else _carry(source, entry, target, path))
+        await _put_away(work, source, entry, target, path)
     faults.reach("archive.moved")
     async with work.finish() as connection:
         await connection.execute(sql.files.forget_sighting, file_id)
@@ -53,20 +46,38 @@ async def _remove_markers(place: Place, entry: Entry, marker: str) -> None:
                 await place.remove(found)
 
 
-async def _move(place: Place, entry: Entry, wanted: str) -> None:
-    for path in names.numbered(wanted):
-        with suppress(FileExistsError):
-            await place.move(entry, path)
-            break
+async def _put_away(work: Work, source: Place, entry: Entry, target: Place, wanted: str) -> None:
+    """A retry starts at the name that was last tried, where the copy of a move that was cut off lies."""
+    job = work.job
+    noted = os.fsdecode(bytes.fromhex(job.detail["path"])) if "path" in job.detail else wanted
+    temp_name = await fresh_temp_name(job, target, wanted)
+    for path in chain([noted], (other for other in names.numbered(wanted) if other != noted)):
+        if path != noted:
+            if await target.stat(path):
+                continue
+            async with work.progress() as connection:
+                await connection.execute(sql.files.note_archive_path, job.id, os.fsencode(path).hex())
+        try:
+            if source is target:
+                await source.move(entry, path, temp_name)
+                return
+            await _copy(source, entry, target, path, temp_name)
+        except FileExistsError:
+            is_retry = source is not target and job.epoch > 1
+            if not (is_retry and await holds(target, path, entry.size, await digest(source, entry))):
+                continue
+        faults.reach("archive.copied")
+        await source.remove(entry)
+        return
 
 
-async def _carry(source: Place, entry: Entry, target: Place, wanted: str) -> None:
+async def _copy(source: Place, entry: Entry, target: Place, path: str, temp_name: str) -> None:
+    if await target.stat(path):
+        raise FileExistsError(path)
     async with aclosing(source.read(entry)) as pieces:
-        path = await anext(path for path in names.numbered(wanted) if not await target.stat(path))
-        ticket = await target.stage(path, pieces)
+        ticket = await target.stage(path, pieces, temp_name)
     try:
         await target.publish(ticket, path)
     except FileExistsError:
         await target.discard(ticket, path)
         raise
-    await source.remove(entry)

@@ -4,19 +4,28 @@ import posixpath
 import re
 import string
 from collections.abc import Iterable
+from itertools import takewhile
 from typing import NamedTuple
 
-from streamapp.errors import UsageError
+from streamapp.errors import OutageError, StreamappError, UsageError
 from streamapp.places import Entry, Place
 
 _UNFINISHED = re.compile(r"[.~].*|.*\.(tmp|temp|part|partial|filepart|crdownload|writing)", re.I | re.S)
 _WILDCARDS = {"*": ".*", "?": ".", "{sender}": "(?P<sender>.+?)"}
 _ID = "[0-9a-f-]{36}"
 
+Step = str | re.Pattern[str]
+
 
 class Found(NamedTuple):
     entry: Entry
     sender: str
+
+
+class Survey(NamedTuple):
+    files: list[Found]
+    folders: dict[str, str]  # where they were looked for, each with its sender
+    refusals: list[StreamappError]
 
 
 class Source:
@@ -34,30 +43,53 @@ class Source:
         self._marker = marker
         self._own = re.compile("|".join(map(_written_by, own)) or "(?!)", re.DOTALL)
 
-    async def find(self, place: Place) -> list[Found]:
-        return await self._below(place, "/", self._steps, "")
+    @property
+    def root(self) -> str:
+        """The folder above the first wildcard."""
+        fixed = takewhile(lambda step: isinstance(step, str) and step != "**", self._steps[:-1])
+        return posixpath.join("/", *map(str, fixed))
 
-    async def _below(
-        self, place: Place, folder: str, steps: list[str | re.Pattern[str]], sender: str
-    ) -> list[Found]:
+    def sender_of(self, path: str) -> str | None:
+        """None unless the pattern matches the path."""
+        return _sender(self._steps, path.lstrip("/").split("/"), "")
+
+    def concerns(self, path: str) -> bool:
+        """Whether a new file at this path may give a poll something to do."""
+        if self._marker:
+            return path.endswith(self._marker)
+        return self.sender_of(path) is not None and not self._own.fullmatch(path)
+
+    async def find(self, place: Place) -> Survey:
+        survey = Survey([], {}, [])
+        await self._below(place, "/", self._steps, "", survey)
+        return survey
+
+    async def _below(self, place: Place, folder: str, steps: list[Step], sender: str, survey: Survey) -> None:
         step, *rest = steps
         if rest and isinstance(step, str) and step != "**":
-            return await self._below(place, posixpath.join(folder, step), rest, sender)
-        listing = await place.list(folder)
+            return await self._below(place, posixpath.join(folder, step), rest, sender, survey)
+        try:
+            listing = await place.list(folder)
+        except StreamappError as error:
+            if isinstance(error, OutageError) or folder == self.root:
+                raise
+            return survey.refusals.append(error)  # one sender's folder must not hold up the others
         if not rest:
-            return self._files(listing.files, step, sender)
-        found = await self._below(place, folder, rest, sender) if step == "**" else []
+            survey.folders[folder] = sender
+            return survey.files.extend(self._files(listing.files, step, sender))
+        if step == "**":
+            await self._below(place, folder, rest, sender, survey)
         for inner in listing.folders:
             if (name := posixpath.basename(inner.rstrip("/"))).startswith("."):
                 continue
             if isinstance(step, str):
-                found += await self._below(place, inner, steps, sender)
+                await self._below(place, inner, steps, sender, survey)
             elif match := step.fullmatch(name):
-                found += await self._below(place, inner, rest, match.groupdict().get("sender", sender))
-        return found
+                await self._below(place, inner, rest, match.groupdict().get("sender", sender), survey)
+        return None
 
-    def _files(self, entries: list[Entry], step: str | re.Pattern[str], sender: str) -> list[Found]:
-        wanted = re.compile(re.escape(step)) if isinstance(step, str) else step
+    def _files(self, entries: list[Entry], step: Step, sender: str) -> list[Found]:
+        wanted = _compiled(step)
         paths, marker, found = {entry.path for entry in entries}, self._marker, []
         for entry in entries:
             name = entry.path.rpartition("/")[2]
@@ -75,7 +107,24 @@ def markers_of(path: str, marker: str) -> tuple[str, str]:
     return path + marker, posixpath.splitext(path)[0] + marker
 
 
-def _step(text: str, pattern: str) -> str | re.Pattern[str]:
+def _compiled(step: Step) -> re.Pattern[str]:
+    return re.compile(re.escape(step)) if isinstance(step, str) else step
+
+
+def _sender(steps: list[Step], parts: list[str], sender: str) -> str | None:
+    if not steps or not parts:
+        return None if steps or parts else sender
+    step, hidden = steps[0], parts[0].startswith(".")
+    if step == "**":
+        here = _sender(steps[1:], parts, sender)
+        return here if here is not None or hidden else _sender(steps, parts[1:], sender)
+    match = _compiled(step).fullmatch(parts[0])
+    if not match or (hidden and not isinstance(step, str)):
+        return None
+    return _sender(steps[1:], parts[1:], match.groupdict().get("sender", sender))
+
+
+def _step(text: str, pattern: str) -> Step:
     tokens = [token for token in re.split(r"(\{\{|\}\}|\{[^{}]*\}|[*?])", text) if token]
     fields = [token for token in tokens if token.startswith("{") and token != "{{"]
     if fields not in ([], ["{sender}"]):

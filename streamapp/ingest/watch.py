@@ -9,69 +9,62 @@ import zipfile
 from contextlib import suppress
 
 from streamapp import names
-from streamapp.config import listed
 from streamapp.connections import FOLDER, Address
 from streamapp.engine import Engine, Served
 from streamapp.errors import StreamappError
 from streamapp.ids import uuid7
-from streamapp.ingest.archive import archive_pattern
+from streamapp.ingest.health import Health
 from streamapp.ingest.patterns import Found, Source
-from streamapp.logs import presentable
-from streamapp.outbox.loops import report
+from streamapp.ingest.written import written_to
 from streamapp.outbox.wakeups import Bell
 from streamapp.places import Entry
 from streamapp.store import sql
 from streamapp.xml.parser import BadFileError, GrowingTree, local_name
 
 _LOCAL_INTERVAL, _REMOTE_INTERVAL = 0.1, 2.0
+_WOKEN_INTERVAL = 60.0  # events start the polls, and this one only catches what they miss
 _SETTLE = 10.0
 _GLANCE = 0.05  # how long a local file that ends with its root's end tag must hold still
-_LONGEST_PAUSE = 30.0
-_NOTE_SECONDS = 5
 _BOOKED_AT_ONCE = 500
 
 
 class Watcher:
     def __init__(self, engine: Engine, served: Served, source: str) -> None:
-        self._engine, self._served, self._name = engine, served, source
+        self._engine, self._served = engine, served
         self.bell = Bell()  # ring it to poll at once
         config, connections = served.config, engine.connections
         self._address = address = connections.address(source)
-        written = [connections.address(text) for texts in config.outputs.values() for text in listed(texts)]
-        if config.archive:
-            written.append(archive_pattern(engine, served))
-        own = [path for connection, path in written if connection == address.connection]
-        self._source = Source(address.path, config.marker, own)
-        self._place = connections.place(address.connection)
+        self.source = Source(address.path, config.marker, written_to(engine, served, address.connection))
+        self._health = Health(engine, served.name, source)
         local = address.connection == FOLDER
-        self._interval = config.interval or (_LOCAL_INTERVAL if local else _REMOTE_INTERVAL)
+        usual = _LOCAL_INTERVAL if local else _WOKEN_INTERVAL if config.wake else _REMOTE_INTERVAL
+        self._interval = config.interval or usual
         whole_at_once = bool(config.marker) or connections.settings(address.connection)[0].startswith("s3:")
         self._settle = (0.0 if whole_at_once else _SETTLE) if config.settle is None else config.settle
         self._glances = local and config.settle is None
         self._booked: set[Entry] = set()
         self._still_since: dict[Entry, float] = {}
-        self._noted = float("-inf")
 
     async def run(self) -> None:
-        db, name, pause = self._engine.db, self._served.name, 0.0
         while True:
             started = time.thread_time()
             try:
-                await self.poll()
+                refusals = await self.poll()
             except StreamappError as error:
-                report(f"The source {self._name}", error)
-                await db.execute(sql.files.note_failed_poll, name, self._name, presentable(str(error)))
-                pause, self._noted = min(max(pause * 2, self._interval), _LONGEST_PAUSE), float("-inf")
-            else:
-                if time.monotonic() - self._noted > _NOTE_SECONDS:
-                    await db.execute(sql.files.note_poll, name, self._name)
-                    self._noted = time.monotonic()
-                # A long listing must not take the processor away from the files in it.
-                pause = max(self._interval, min(10 * (time.thread_time() - started), _REMOTE_INTERVAL))
-            await self.bell.wait(pause)
+                await self.bell.wait(await self._health.fails(error))
+                continue
+            await (self._health.fails(refusals[0]) if refusals else self._health.works())
+            interval = (
+                min(self._interval, self._settle or self._interval) if self._still_since else self._interval
+            )
+            # A long listing must not take the processor away from the files in it.
+            await self.bell.wait(max(interval, min(10 * (time.thread_time() - started), _REMOTE_INTERVAL)))
 
-    async def poll(self) -> None:
-        listing = await self._source.find(self._place)
+    async def poll(self) -> list[StreamappError]:
+        """Returns why some of the folders could not be listed."""
+        listing, _, refusals = await self.source.find(
+            self._engine.connections.place(self._address.connection)
+        )
         self._booked.intersection_update(found.entry for found in listing)
         new = {self._fingerprint(found.entry): found for found in listing if found.entry not in self._booked}
         if new:
@@ -86,6 +79,7 @@ class Watcher:
             await self._book(
                 await asyncio.to_thread(self._finished, ready[start : start + _BOOKED_AT_ONCE], now)
             )
+        return refusals
 
     def _finished(self, candidates: list[tuple[bytes, Found]], now: float) -> list[tuple[bytes, Found]]:
         def is_finished(entry: Entry) -> bool:
@@ -111,9 +105,8 @@ class Watcher:
             await self._engine.db.execute(sql.files.sight, *about, *zip(*rows, strict=True))
 
     def _fingerprint(self, entry: Entry) -> bytes:
-        return hashlib.sha256(ascii((self._served.name, self._address.connection, *entry)).encode()).digest()[
-            :20
-        ]
+        about = (self._served.name, self._address.connection, *entry)
+        return hashlib.sha256(ascii(about).encode()).digest()[:20]
 
 
 def _looks_whole(entry: Entry) -> bool:

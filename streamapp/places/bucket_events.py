@@ -66,6 +66,16 @@ async def sqs_events(queue_url: str, options: Mapping[str, object]) -> AsyncIter
                 yield paths
 
 
+async def check_queue(queue_url: str, options: Mapping[str, object]) -> None:
+    """Asks for a message, and leaves it there."""
+    settings = _queue_options(queue_url, options)
+    async with (
+        aws_step(f"The queue {queue_url}", "give its messages", settings.timeout),
+        aws_client("sqs", settings) as client,
+    ):
+        await client.receive_message(QueueUrl=queue_url, VisibilityTimeout=0, WaitTimeSeconds=0)
+
+
 def _queue_options(queue_url: str, options: Mapping[str, object]) -> AwsOptions:
     if not (url := QUEUE_URL.fullmatch(queue_url)):
         raise UsageError(

@@ -40,6 +40,9 @@ class Folder(Place):
     async def list(self, folder: str) -> Listing:
         return await _off_loop(_list, folder)
 
+    async def has_folder(self, folder: str) -> bool:
+        return await _off_loop(os.path.isdir, folder)
+
     async def stat(self, path: str) -> Entry | None:
         return await _off_loop(_stat, path)
 
@@ -48,8 +51,8 @@ class Folder(Place):
             if block := await _off_loop(_read_block, entry, offset):
                 yield block
 
-    async def stage(self, path: str, content: AsyncIterable[bytes]) -> str:
-        ticket = new_temp_name()
+    async def stage(self, path: str, content: AsyncIterable[bytes], temp_name: str = "") -> str:
+        ticket = temp_name or new_temp_name()
         first = True
         try:
             async for block, last in blocks(content, BLOCK_SIZE):
@@ -64,11 +67,11 @@ class Folder(Place):
     async def publish(self, ticket: str, path: str, *, replace: bool = False) -> None:
         await _off_loop(_publish, beside(path, ticket), path, replace)
 
-    async def discard(self, ticket: str, path: str) -> None:
-        await _off_loop(_discard, beside(path, ticket))
+    async def discard(self, ticket: str, path: str) -> bool:
+        return await _off_loop(_discard, beside(path, ticket))
 
-    async def move(self, entry: Entry, path: str) -> None:
-        await _off_loop(_move, entry, path)
+    async def move(self, entry: Entry, path: str, temp_name: str = "") -> None:
+        await _off_loop(_move, entry, path, temp_name or new_temp_name())
 
     async def remove(self, entry: Entry) -> None:
         await _off_loop(_remove, entry)
@@ -184,10 +187,14 @@ def _publish(temp: str, path: str, replace: bool) -> None:
         _sync(os.path.dirname(path))
 
 
-def _discard(temp: str) -> None:
-    for name in (temp, _used(temp)):
-        with suppress(FileNotFoundError):
-            os.unlink(name)
+def _discard(temp: str) -> bool:
+    with suppress(FileNotFoundError):
+        os.unlink(_used(temp))
+    try:
+        os.unlink(temp)
+    except FileNotFoundError:
+        return False
+    return True
 
 
 def _remove(entry: Entry) -> None:
@@ -198,7 +205,7 @@ def _remove(entry: Entry) -> None:
         raise ChangedError(entry.path) from None
 
 
-def _move(entry: Entry, path: str) -> None:
+def _move(entry: Entry, path: str, temp_name: str) -> None:
     _require(entry)
     _make_folder_for(path)
     try:
@@ -208,7 +215,7 @@ def _move(entry: Entry, path: str) -> None:
     except OSError as error:
         if error.errno != errno.EXDEV:
             raise
-        _copy(entry, path)
+        _copy(entry, path, beside(path, temp_name))
         _remove(entry)
         return
     if _stat(path) not in (None, entry._replace(path=path)):  # a newer upload came just before the rename
@@ -216,8 +223,7 @@ def _move(entry: Entry, path: str) -> None:
         raise ChangedError(entry.path)
 
 
-def _copy(entry: Entry, path: str) -> None:
-    temp = beside(path, new_temp_name())
+def _copy(entry: Entry, path: str, temp: str) -> None:
     try:
         if _stat(path) and filecmp.cmp(entry.path, path, shallow=False):
             return  # an earlier attempt got this far

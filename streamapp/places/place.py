@@ -32,6 +32,10 @@ class Place(ABC):
     async def list(self, folder: str) -> Listing:
         """The direct children of `folder`, with whole paths. A missing folder is empty."""
 
+    async def has_folder(self, folder: str) -> bool:
+        """Where folders are only a part of names, every folder is there."""
+        return True
+
     @abstractmethod
     async def stat(self, path: str) -> Entry | None:
         """The file at `path`, or None."""
@@ -41,8 +45,11 @@ class Place(ABC):
         """All bytes of exactly this entry. Raises `ChangedError`, at the latest after the last piece."""
 
     @abstractmethod
-    async def stage(self, path: str, content: AsyncIterable[bytes]) -> str:
-        """Uploads what is to become `path`, unseen by the partner, and returns a ticket for `publish`."""
+    async def stage(self, path: str, content: AsyncIterable[bytes], temp_name: str = "") -> str:
+        """Uploads what is to become `path`, unseen by the partner, and returns a ticket for `publish`.
+
+        A temp file lies beside `path` under `temp_name`, where a later attempt looks for it after a crash.
+        """
 
     @abstractmethod
     async def publish(self, ticket: str, path: str, *, replace: bool = False) -> None:
@@ -52,11 +59,11 @@ class Place(ABC):
         """
 
     @abstractmethod
-    async def discard(self, ticket: str, path: str) -> None:
-        """Removes a staged upload, if it is still there."""
+    async def discard(self, ticket: str, path: str) -> bool:
+        """Removes a staged upload, if it is still there. True only if it was certainly never published."""
 
     @abstractmethod
-    async def move(self, entry: Entry, path: str) -> None:
+    async def move(self, entry: Entry, path: str, temp_name: str = "") -> None:
         """Moves exactly this entry to `path`. Raises `ChangedError`, or `FileExistsError`."""
 
     @abstractmethod

@@ -85,7 +85,7 @@ class S3(Place):
         if received != entry.size:
             raise OutageError(f"{self._name} sent only a part of {entry.path!r}.")
 
-    async def stage(self, path: str, content: AsyncIterable[bytes]) -> str:
+    async def stage(self, path: str, content: AsyncIterable[bytes], temp_name: str = "") -> str:
         # If parts come with a checksum, the upload must have announced it.
         checksum = {"ChecksumAlgorithm": "CRC32"} if self._options.checksum == "when_supported" else {}
         async with self._upload(path, **checksum) as upload:
@@ -117,11 +117,12 @@ class S3(Place):
                 raise (used_up if error.status == NOT_FOUND else taken) from None
             raise
 
-    async def discard(self, ticket: str, path: str) -> None:
+    async def discard(self, ticket: str, path: str) -> bool:
         with _unless_missing():
             await self._call("abort_multipart_upload", Key=_key(path), UploadId=ticket)
+        return False  # stores give the same answer for an upload that has just been completed
 
-    async def move(self, entry: Entry, path: str) -> None:
+    async def move(self, entry: Entry, path: str, temp_name: str = "") -> None:
         # S3 cannot rename. The copy names its origin, so that a move cut off before the delete can finish.
         source = await self._require(entry)
         target = await self._head(path)

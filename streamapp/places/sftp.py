@@ -47,6 +47,10 @@ class Sftp(Place):
                         listing.files.append(entry)
         return listing
 
+    async def has_folder(self, folder: str) -> bool:
+        async with self._connection("look at", folder) as connection:
+            return await connection.step(connection.sftp.isdir(_raw(folder)))
+
     async def stat(self, path: str) -> Entry | None:
         async with self._connection("look at", path) as connection:
             return await _stat(connection, path)
@@ -68,8 +72,8 @@ class Sftp(Place):
                 raise
             await _require(connection, entry)
 
-    async def stage(self, path: str, content: AsyncIterable[bytes]) -> str:
-        ticket = new_temp_name()
+    async def stage(self, path: str, content: AsyncIterable[bytes], temp_name: str = "") -> str:
+        ticket = temp_name or new_temp_name()
         async with self._connection("write", path) as connection:
             await _make_folder_for(connection, path)
             await self._failed_uploads.sweep()
@@ -94,12 +98,14 @@ class Sftp(Place):
                         await connection.step(connection.sftp.remove(_raw(path)))
             return await _rename_new(connection, temp, path)
 
-    async def discard(self, ticket: str, path: str) -> None:
+    async def discard(self, ticket: str, path: str) -> bool:
         async with self._connection("discard an upload of", path) as connection:
             with suppress(*MISSING):
                 await connection.step(connection.sftp.remove(_raw(beside(path, ticket))))
+                return True
+        return False
 
-    async def move(self, entry: Entry, path: str) -> None:
+    async def move(self, entry: Entry, path: str, temp_name: str = "") -> None:
         async with self._connection(f"move {entry.path!r} to", path) as connection:
             await _make_folder_for(connection, path)
             await _require(connection, entry)

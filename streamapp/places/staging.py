@@ -11,13 +11,21 @@ TEMP_NAMES = ".streamapp-*.tmp"
 CLEANUP_SECONDS = 5  # short, because an error or a shutdown is waiting behind it
 
 
-def new_temp_name() -> str:
+def temp_name_of(attempt: str) -> str:
     """Holds nothing of the final name, so it is never too long and matches no pattern of the partner's."""
-    return TEMP_NAMES.replace("*", uuid.uuid4().hex)
+    return TEMP_NAMES.replace("*", attempt)
+
+
+def new_temp_name() -> str:
+    return temp_name_of(uuid.uuid4().hex)
 
 
 def beside(path: str, name: str) -> str:
     return posixpath.join(posixpath.dirname(path), name)
+
+
+async def once(content: bytes) -> AsyncIterator[bytes]:
+    yield content
 
 
 async def blocks(content: AsyncIterable[bytes], size: int) -> AsyncIterator[tuple[bytes, bool]]:
@@ -34,7 +42,7 @@ async def blocks(content: AsyncIterable[bytes], size: int) -> AsyncIterator[tupl
 class FailedUploads:
     """Removes what failed uploads leave on a server. When the link is what failed, that has to wait."""
 
-    def __init__(self, discard: Callable[[str, str], Awaitable[None]]) -> None:
+    def __init__(self, discard: Callable[[str, str], Awaitable[bool]]) -> None:
         self._discard = discard
         self._waiting: list[tuple[str, str]] = []
 

@@ -53,3 +53,14 @@ ON CONFLICT (pipeline, address) DO UPDATE SET error = $3, failing_since = coales
 
 -- name: forget_other_sources
 DELETE FROM sources WHERE pipeline = $1 AND address <> ALL ($2);
+
+-- name: note_archive_path
+UPDATE jobs SET detail = detail || jsonb_build_object('path', $2::text) WHERE id = $1;
+
+-- name: sight_message
+-- Gives no row for a message that is stored already.
+INSERT INTO sightings (fingerprint, file_id, connection, path, size, stamp) VALUES ($1, $2, $3, $4, 0, '')
+ON CONFLICT DO NOTHING RETURNING true;
+
+-- name: forget_messages
+DELETE FROM sightings WHERE fingerprint = ANY ($1);

@@ -1,0 +1,109 @@
+"""Finds the wrong addresses and name patterns of a pipeline, without connecting to anything."""
+
+import dataclasses
+import re
+import string
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+from streamapp import names
+from streamapp.config import listed
+from streamapp.connections import Address
+from streamapp.engine import Engine, Served
+from streamapp.errors import UsageError
+from streamapp.ingest.patterns import Source
+from streamapp.ingest.written import archive_pattern, archive_values, output_pattern
+from streamapp.render.rehearsal import made_up, made_up_run
+
+_TOPIC = re.compile(r"[A-Za-z0-9._-]{1,249}")
+
+
+def refuse_mistakes(engine: Engine) -> None:
+    """At the start, since each of them would make a dead letter of every file."""
+    found = [(name, text) for name, served in engine.pipelines.items() for text in mistakes(engine, served)]
+    if found:
+        raise UsageError("\n".join(f"In the pipeline {name}: {text}" for name, text in found))
+
+
+def mistakes(engine: Engine, served: Served) -> Iterator[str]:
+    config = served.config
+    trials: list[Callable[[], object]] = [partial(_source, engine, text) for text in listed(config.source)]
+    trials += [partial(_files, engine, text) for text in listed(config.fetch_from)]
+    trials += [partial(engine.connections.listener, text) for text in listed(config.notify)]
+    for output, texts in config.outputs.items():
+        trials += [partial(sample_outputs, engine, served, output, text) for text in listed(texts)]
+    if config.archive:
+        trials.append(partial(sample_archived, engine, served))
+    if config.wake:
+        trials.append(partial(engine.connections.listener, config.wake))
+    for trial in trials:
+        try:
+            trial()
+        except UsageError as error:
+            yield str(error)
+
+
+def sample_outputs(
+    engine: Engine, served: Served, output: str, text: str, sender: str = "sender"
+) -> list[Address]:
+    """Where the output of a made-up file would go, for each class of record if it is per record."""
+    pipeline, (connection, pattern) = served.loaded.pipeline, output_pattern(engine, served, output, text)
+    run = made_up_run(served.name, served.loaded.settings, sender)
+    per_record = pipeline.outputs[output].per == "record"
+    records = [made_up(pipeline, shape) for shape in pipeline.records.values()] if per_record else [None]
+    paths = [_filled(text, pattern, names.output_values(run, output, record=record)) for record in records]
+    if engine.connections.is_kafka(connection):
+        _topic(text, paths[0])
+    return [Address(connection, path) for path in paths]
+
+
+def sample_archived(engine: Engine, served: Served, sender: str = "sender") -> Address:
+    text, (connection, pattern) = str(served.config.archive), archive_pattern(engine, served)
+    if engine.connections.is_kafka(connection):
+        raise UsageError(f"The archive {text} is a topic.", hint="Name a folder in a place.")
+    run = made_up_run(served.name, {}, sender)
+    path = _filled(text, pattern, archive_values(run.file, run.sender, served.name))
+    return Address(connection, path + run.file.name if pattern.endswith("/") else path)
+
+
+def _source(engine: Engine, text: str) -> None:
+    connection, path = engine.connections.address(text)
+    if engine.connections.is_kafka(connection):
+        _topic(text, path)
+    else:
+        Source(path)
+
+
+def _files(engine: Engine, text: str) -> None:
+    connection, path = engine.connections.address(text)
+    if engine.connections.is_kafka(connection):
+        raise UsageError(f"fetch_from names the topic {text}.", hint="Name files in a place.")
+    Source(path)
+
+
+def _topic(text: str, name: str) -> None:
+    if not _TOPIC.fullmatch(name):
+        raise UsageError(f"{text} names no topic.", hint="A topic has letters, digits, '.', '_' and '-'.")
+
+
+def _filled(text: str, pattern: str, values: Mapping[str, Any]) -> str:
+    known = {name: value for name, value in values.items() if value is not None}
+    formatter = string.Formatter()
+    try:
+        for _, field, _, _ in formatter.parse(pattern):
+            if field is not None and not _is_value(formatter, field, known):
+                hint = f"Fields such as {{file.stem}} start with one of: {', '.join(known)}."
+                raise UsageError(f"The name {text} has the unknown field {{{field}}}.", hint=hint)
+        return names.fill(pattern, values)
+    except (ValueError, TypeError, LookupError) as error:
+        hint = "Write {{ or }} for a brace that is part of the name."
+        raise UsageError(f"The name {text} cannot be filled in: {error}.", hint=hint) from None
+
+
+def _is_value(formatter: string.Formatter, field: str, values: Mapping[str, Any]) -> bool:
+    try:
+        value, _ = formatter.get_field(field, (), values)
+    except (LookupError, AttributeError, TypeError):
+        return False
+    return not (dataclasses.is_dataclass(value) or callable(value) or isinstance(value, list | Mapping))

@@ -1,0 +1,129 @@
+"""A Kafka topic as a source. A message is an XML document, or names one in a place."""
+
+import asyncio
+import hashlib
+import posixpath
+from contextlib import aclosing, suppress
+from typing import Any
+
+import msgspec
+
+from streamapp import faults, names
+from streamapp.config import listed
+from streamapp.engine import Engine, Served
+from streamapp.errors import StreamappError, UsageError
+from streamapp.ids import uuid7
+from streamapp.ingest.health import Health
+from streamapp.ingest.patterns import Source
+from streamapp.ingest.persist import Received, persist
+from streamapp.ingest.spool import Spooled, spooled
+from streamapp.pipeline.model import Violation
+from streamapp.places import ChangedError
+from streamapp.places.staging import once
+from streamapp.store import sql
+
+_MAX_TEXT = 1000  # of a header or an address
+
+
+class _Reference(msgspec.Struct):
+    address: str
+
+
+class _BadMessageError(Exception):
+    """The message names no file that can be fetched. It is rejected, so that those behind it go on."""
+
+
+class TopicSource:
+    def __init__(self, engine: Engine, served: Served, source: str) -> None:
+        self._engine, self._served, self._name = engine, served, source
+        self._connection, self._topic = engine.connections.address(source)
+        self._health = Health(engine, served.name, source)
+
+    async def run(self) -> None:
+        while True:
+            try:
+                await self._consume()
+            except StreamappError as error:
+                await asyncio.sleep(await self._health.fails(error))
+
+    async def _consume(self) -> None:
+        engine, cluster = self._engine, self._engine.connections.cluster(self._connection)
+        options = {
+            "group_id": f"{engine.config.kafka.prefix}.source.{self._served.name}.{self._topic}",
+            "auto_offset_reset": "earliest",
+            "isolation_level": "read_committed",
+            "session_timeout_ms": 10_000,
+            "heartbeat_interval_ms": 1000,
+            "max_poll_interval_ms": min(int(engine.config.jobs.file_deadline * 1000), 2**31 - 1),
+        }
+        async with cluster.consumer(self._topic, **options) as consumer:
+            async for messages in cluster.batches(consumer, self._topic):
+                for message in messages:
+                    if message.value is not None and not await self._is_stored(message):
+                        await self._take(message)
+                        faults.reach("topic.stored")
+                if messages and await cluster.commit(consumer, messages):
+                    await engine.db.execute(sql.files.forget_messages, list(map(self._fingerprint, messages)))
+                await self._health.works()
+
+    async def _is_stored(self, message: Any) -> bool:
+        """It is, after a crash between storing it and committing its offset."""
+        return bool(await self._engine.db.fetch(sql.files.sighted, [self._fingerprint(message)]))
+
+    async def _take(self, message: Any) -> None:
+        headers = {key: _text(value) for key, value in message.headers if value}
+        name = headers.get("name") or f"{self._topic}-{message.partition}-{message.offset}.xml"
+        origin = f"{self._name}, partition {message.partition}, offset {message.offset}"
+        file, fault = Received(uuid7(), self._served.name, headers.get("sender", ""), name, origin), None
+        if message.value.lstrip().startswith(b"{"):
+            try:
+                while True:
+                    with suppress(ChangedError):  # then what lies there now is meant
+                        return await self._fetch(message, file)
+            except _BadMessageError as error:
+                fault = Violation("bad-message", str(error))
+        async with spooled(self._served, name, once(message.value)) as content:
+            return await self._store(message, file, content._replace(fault=fault or content.fault))
+
+    async def _fetch(self, message: Any, file: Received) -> None:
+        connection, path, sender = self._named(message.value)
+        place = self._engine.connections.place(connection)
+        if (entry := await place.stat(path)) is None:
+            raise _BadMessageError(f"The message names {names.shown(path)}, which is not there.")
+        file = file._replace(name=names.shown(posixpath.basename(path)), sender=sender or file.sender)
+        async with aclosing(place.read(entry)) as pieces, spooled(self._served, file.name, pieces) as content:
+            await self._store(message, file, content)
+
+    def _named(self, value: bytes) -> tuple[str, str, str]:
+        """Connection, path and sender. A message can lead only to the files of `fetch_from`."""
+        connections = self._engine.connections
+        try:
+            text = msgspec.json.decode(value, type=_Reference).address
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise _BadMessageError(f'The message is neither XML nor {{"address": ...}}: {error}.') from None
+        with suppress(UsageError):
+            named = connections.address(text, literal=True)
+            path = posixpath.normpath(named.path)
+            fits = (
+                "\0" not in path and len(path) < _MAX_TEXT and max(map(len, path.encode().split(b"/"))) < 256
+            )
+            for connection, pattern in map(connections.address, listed(self._served.config.fetch_from)):
+                allowed = fits and connections.same(connection, named.connection)
+                if allowed and (sender := Source(pattern).sender_of(path)) is not None:
+                    return connection, path, sender
+        raise _BadMessageError("The message names a file that the setting fetch_from does not cover.")
+
+    async def _store(self, message: Any, file: Received, content: Spooled) -> None:
+        seen = (self._fingerprint(message), file.id, self._connection, self._topic.encode())
+        async with self._engine.db.transaction() as connection:
+            if await connection.fetchval(sql.files.sight_message, *seen):
+                await persist(self._engine, connection, file, content)
+
+    def _fingerprint(self, message: Any) -> bytes:
+        # With the time, since a topic that is made anew counts from 0 again.
+        about = (self._served.name, self._name, message.partition, message.offset, message.timestamp)
+        return hashlib.sha256(ascii(about).encode()).digest()[:20]
+
+
+def _text(header: bytes) -> str:
+    return names.shown(header[:_MAX_TEXT].decode(errors="surrogateescape"))

@@ -1,0 +1,29 @@
+"""Turns a bucket's notifications into polls."""
+
+from collections.abc import AsyncIterator, Sequence
+
+from streamapp.connections import Address
+from streamapp.engine import Engine
+from streamapp.ingest.watch import Watcher
+
+
+async def wake(engine: Engine, listener: str, watchers: Sequence[Watcher]) -> None:
+    async for paths in _new_paths(engine, listener):
+        for watcher in watchers:
+            if any(map(watcher.source.concerns, paths)):
+                watcher.bell.ring()
+
+
+async def _new_paths(engine: Engine, listener: str) -> AsyncIterator[list[str]]:
+    from streamapp.places.bucket_events import event_paths, sqs_events  # aiobotocore is slow to import
+
+    connections = engine.connections
+    if not isinstance(found := connections.listener(listener), Address):
+        async for paths in sqs_events(*connections.settings(found)):
+            yield paths
+        return
+    cluster = connections.cluster(found.connection)
+    # With no group, each ingestor hears every event from now on.
+    async with cluster.consumer(found.path, auto_offset_reset="latest") as consumer:
+        async for messages in cluster.batches(consumer, found.path):
+            yield [path for message in messages for path in event_paths(message.value or b"")]

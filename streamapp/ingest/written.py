@@ -1,0 +1,39 @@
+"""The name patterns of what a pipeline writes, which its own sources must pass over."""
+
+import posixpath
+from typing import Any
+
+from streamapp import names
+from streamapp.config import listed
+from streamapp.connections import Address
+from streamapp.engine import Engine, Served
+from streamapp.pipeline.run import File
+
+
+def archive_pattern(engine: Engine, served: Served) -> Address:
+    """It ends with a slash unless it names the file too."""
+    assert served.config.archive
+    connection, path = engine.connections.address(served.config.archive)
+    names_file = any(f"{{file.{part}" in posixpath.basename(path) for part in ("name", "stem", "id"))
+    return Address(connection, path if names_file else path.rstrip("/") + "/")
+
+
+def archive_values(file: File, sender: str, pipeline: str) -> dict[str, Any]:
+    return {"file": file, "sender": sender, "pipeline": pipeline}
+
+
+def output_pattern(engine: Engine, served: Served, output: str, text: str) -> Address:
+    connection, path = engine.connections.address(text)
+    if path.endswith("/"):
+        path = names.in_folder(path, "{file.stem}", output, served.loaded.pipeline.outputs[output])
+    return Address(connection, path)
+
+
+def written_to(engine: Engine, served: Served, connection: str) -> list[str]:
+    outputs = served.config.outputs.items()
+    written = [
+        output_pattern(engine, served, name, text) for name, texts in outputs for text in listed(texts)
+    ]
+    if served.config.archive:
+        written.append(archive_pattern(engine, served))
+    return [path for other, path in written if engine.connections.same(other, connection)]

@@ -1,0 +1,251 @@
+"""What `streamapp check` tries. It starts no server, sends no notice, and leaves no file or folder behind."""
+
+import asyncio
+import posixpath
+import tempfile
+from collections.abc import Awaitable, Iterator, Sequence
+from contextlib import aclosing, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from streamapp import names
+from streamapp.config import Config, PipelineConfig, listed
+from streamapp.connections import BROKER, Address, Connections
+from streamapp.engine import SERVICE, Engine, Served, load_one
+from streamapp.errors import StreamappError, UsageError, described
+from streamapp.ingest.mistakes import mistakes, sample_archived, sample_outputs
+from streamapp.ingest.patterns import Source
+from streamapp.notify import open_channel
+from streamapp.places import ChangedError, Place
+from streamapp.places.staging import once
+from streamapp.readymade.lookup import Lookup
+from streamapp.render.rehearsal import made_up_run, rehearse
+from streamapp.store.database import Database
+from streamapp.store.migrate import pending
+from streamapp.threads import in_thread
+from streamapp.trial import Trial
+
+_MOST_SENDERS = 100  # whose folders are tried for writing
+
+Attempt = tuple[str, Awaitable[str | None]]  # what is tried, and the try, which may have a remark
+
+
+class Finding(NamedTuple):
+    subject: str
+    text: str
+    error: Exception | None = None
+
+
+async def checkup(config: Config, samples: Sequence[tuple[str, Path]]) -> list[Finding]:
+    db, connections = Database(config.database_url or "", config.jobs.lease), Connections(config)
+    engine = Engine(config, {}, db, connections, SERVICE, kafka=False)
+    try:
+        attempts: list[Attempt] = [("PostgreSQL", _database(engine)), ("Kafka", _broker(engine))]
+        attempts += [(f"connection {name}", _connection(engine, name)) for name in connections.urls]
+        # Side by side, so that servers which stay silent cost one timeout and not one each.
+        shared, *others = await asyncio.gather(
+            _findings(attempts),
+            *(
+                _pipeline(engine, name, wanted, [file for owner, file in samples if owner == name])
+                for name, wanted in config.pipelines.items()
+            ),
+        )
+        return shared + [finding for findings in others for finding in findings]
+    finally:
+        await connections.close()
+        await db.close()
+
+
+async def _findings(attempts: Sequence[Attempt]) -> list[Finding]:
+    async def tried(subject: str, attempt: Awaitable[str | None]) -> Finding:
+        try:
+            return Finding(subject, await attempt or "")
+        except Exception as error:
+            return Finding(subject, described(error), error)
+
+    return list(await asyncio.gather(*(tried(*attempt) for attempt in attempts)))
+
+
+async def _database(engine: Engine) -> str | None:
+    if not engine.config.database_url:
+        return "The embedded one is used."
+    async with engine.db.connection() as connection:
+        missing = await pending(connection)
+    return "`streamapp migrate` or the next start brings it up to date." if missing else None
+
+
+async def _broker(engine: Engine) -> str | None:
+    if not engine.config.broker_url:
+        return "The embedded one is used."
+    await engine.connections.broker.topics()
+    return None
+
+
+async def _connection(engine: Engine, name: str) -> None:
+    connections = engine.connections
+    url, options = connections.settings(name)
+    scheme = url.lower().partition(":")[0]
+    if connections.is_kafka(name):
+        await connections.cluster(name).topics()
+    elif scheme in ("postgres", "postgresql"):
+        try:
+            (await Database(url, engine.db.lease).connect()).terminate()
+        except UsageError as error:
+            raise UsageError(str(error).replace("STREAMAPP_DATABASE_URL", "its url")) from None
+    elif any(wanted.wake == name for wanted in engine.config.pipelines.values()):
+        from streamapp.places.bucket_events import check_queue
+
+        await check_queue(url, options)
+    elif scheme in ("http", "https", "smtp", "smtps"):
+        await open_channel(url, options).check()
+    elif scheme == "s3":  # rights often end at a prefix, so only the paths in use can tell
+        connections.place(name)
+    else:
+        await connections.place(name).has_folder("/")
+
+
+async def _pipeline(engine: Engine, name: str, wanted: PipelineConfig, samples: list[Path]) -> list[Finding]:
+    try:
+        served = load_one(engine.config, name, wanted)
+    except StreamappError as error:
+        return [Finding(f"pipeline {name}", str(error), error)]
+    wrong = [Finding(f"pipeline {name}", text, UsageError(text)) for text in mistakes(engine, served)]
+    attempts = [
+        *_templates(engine, served, samples),
+        *(() if wrong else _Addresses(engine, served).attempts()),
+    ]
+    findings = await _findings([(f"{name}, {subject}", attempt) for subject, attempt in attempts])
+    return (wrong or [Finding(f"pipeline {name}", "")]) + findings
+
+
+def _templates(engine: Engine, served: Served, samples: list[Path]) -> Iterator[Attempt]:
+    loaded, urls = served.loaded, engine.connections.urls
+    run = made_up_run(served.name, loaded.settings, connections=urls)
+
+    def on_made_up_records(output: str) -> None:
+        try:
+            rehearse(loaded.renderers[output], loaded.pipeline, run)
+        except StreamappError as error:
+            hint = f"If it fails only on made-up values, give --sample {served.name}=FILE."
+            raise UsageError(str(error), hint=hint) from None
+
+    def on_sample(path: Path) -> str:
+        reports = Trial(loaded, path, None, connections=urls).run_each()
+        for report in reports:
+            if report.state != "COMPLETED":
+                raise UsageError(f"It is rejected as a whole, so no result was tried: {report.error}")
+        return "All outputs render."
+
+    def on_unreadable_file() -> None:
+        with tempfile.NamedTemporaryFile(suffix=".xml") as empty:
+            Trial(loaded, Path(empty.name), None, connections=urls).run()
+
+    for step in loaded.pipeline.all_steps:
+        if isinstance(step.function, Lookup):  # with no records it only looks for its connection
+            yield "look-up", in_thread(step.function, [], run)
+    for path in samples:
+        yield f"sample {path}", in_thread(on_sample, path)
+    for output in () if samples else loaded.renderers:
+        yield f"template of {output}", in_thread(on_made_up_records, output)
+    yield "receipt for an unreadable file", in_thread(on_unreadable_file)
+
+
+class _Addresses:
+    """The sources come first, since they show which senders there are."""
+
+    def __init__(self, engine: Engine, served: Served) -> None:
+        self._engine, self._served, self._connections = engine, served, engine.connections
+        self._senders: set[str] = set()
+        self._listings: list[asyncio.Task[str | None]] = []
+
+    def attempts(self) -> Iterator[Attempt]:
+        config = self._served.config
+        for key, texts in (("source", config.source), ("fetch_from", config.fetch_from)):
+            for text in listed(texts):
+                self._listings.append(asyncio.create_task(self._source(text)))
+                yield f"{key} {text}", self._listings[-1]
+        if config.archive:
+            yield f"archive {config.archive}", self._destination(config.archive, None)
+        for output, texts in config.outputs.items():
+            for text in listed(texts):
+                yield f"{output} to {text}", self._destination(text, output)
+        for key, texts in (("notify", config.notify), ("wake", config.wake or [])):
+            for text in listed(texts):
+                if isinstance(topic := self._connections.listener(text), Address):
+                    yield f"{key} {text}", self._topic(topic)
+
+    async def _topic(self, topic: Address) -> str | None:
+        if topic.connection == BROKER and not (
+            self._engine.config.broker_url or BROKER in self._connections.urls
+        ):
+            return "Not tried, since the Kafka is the embedded one."
+        await self._connections.cluster(topic.connection).require(topic.path)
+        return None
+
+    async def _source(self, text: str) -> str | None:
+        address = self._connections.address(text)
+        if self._connections.is_kafka(address.connection):
+            return await self._topic(address)
+        place, source = self._connections.place(address.connection), Source(address.path)
+        if not await place.has_folder(source.root):
+            raise UsageError(
+                f"There is no folder {names.shown(source.root)}.", hint="Make it, or mend the path."
+            )
+        files, folders, refusals = await source.find(place)
+        senders = {sender for folder, sender in folders.items() if sender and await place.has_folder(folder)}
+        self._senders |= senders | {found.sender for found in files if found.sender}
+        if refusals:
+            raise refusals[0]
+        if "{sender}/" in address.path and not senders:
+            return "No sender has such a folder yet."
+        if files:
+            with suppress(ChangedError):
+                async with aclosing(place.read(files[0].entry)) as pieces:
+                    await anext(pieces, None)
+        return f"Matching files: {len(files):,}."
+
+    async def _destination(self, text: str, output: str | None) -> str | None:
+        await asyncio.gather(*self._listings, return_exceptions=True)
+        engine, served = self._engine, self._served
+        by_sender = "{sender" in text or "{run.sender" in text
+        senders = sorted(self._senders)[:_MOST_SENDERS] if by_sender else []
+        for sender in senders or ["sender"]:
+            if output:
+                address = sample_outputs(engine, served, output, text, sender)[0]
+            else:
+                address = sample_archived(engine, served, sender)
+            if self._connections.is_kafka(address.connection):
+                return await self._topic(address)
+            address = address._replace(path=posixpath.normpath(address.path))
+            self._refuse_own_source(address, is_archive=not output)
+            place = self._connections.place(address.connection)
+            if by_sender and not senders:
+                await place.has_folder("/")
+                return "Writing was not tried, since no sender is known yet."
+            await _try_writing(place, address.path)
+        return None
+
+    def _refuse_own_source(self, address: Address, *, is_archive: bool) -> None:
+        for text in listed(self._served.config.source):
+            connection, pattern = self._connections.address(text)
+            if self._connections.is_kafka(connection) or not self._connections.same(
+                connection, address.connection
+            ):
+                continue
+            source = Source(pattern)
+            # An archive folder below a source with ** is usual, and is passed over as a whole.
+            apart = is_archive and "**" in pattern and posixpath.dirname(address.path) != source.root
+            if source.sender_of(address.path) is not None and not apart:
+                hint = "Files with such names are never taken in, a partner's neither. Use another folder."
+                raise UsageError(f"It lands in the pipeline's own source {text}.", hint=hint)
+
+
+async def _try_writing(place: Place, path: str) -> None:
+    """In the nearest folder that exists, where the missing ones would be made."""
+    folder = posixpath.dirname(path)
+    while folder.strip("/") and not await place.has_folder(folder):
+        if await place.stat(folder):
+            raise UsageError(f"{names.shown(folder)} is a file, not a folder.")
+        folder = posixpath.dirname(folder)
+    probe = posixpath.join(folder, posixpath.basename(path))
+    await place.discard(await place.stage(probe, once(b"A check by streamapp.\n")), probe)
