@@ -8,9 +8,6 @@ SELECT id, $2, $1, connection, path, path FROM unnest($8::uuid[], $9::text[], $1
 -- name: last_position
 SELECT coalesce(max(position), 0) FROM outputs WHERE run_id = $1 AND name = $2;
 
--- name: add_delivery
-INSERT INTO deliveries (id, run_id, output_id, connection, wanted_path, path) VALUES ($1, $2, $3, $4, $5, $5);
-
 -- name: delivery
 SELECT deliveries.*, outputs.name, outputs.position, outputs.provisional, outputs.size, outputs.sha256,
     runs.plan -> 'folder' <> 'null' AS replaces

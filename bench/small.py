@@ -1,0 +1,75 @@
+"""Small files: how long one takes, how many pass in a second, and what starting and waiting cost."""
+
+import time
+from statistics import median
+
+from bench.inputs import invoices, payments
+from bench.results import Results
+from bench.rig import Rig, Service
+from tests.system.project import Project, until
+
+_IDLE_SECONDS = 15
+
+
+def latency(rig: Rig, results: Results) -> None:
+    def one(service: Service, seed: int) -> float:
+        file = payments(rig.folder / f"hundred-{seed}.xml", 100, seed)
+        started = time.perf_counter()
+        service.drop(file.path, file.path.name)
+        service.wait_for_outputs(file.path.stem)
+        seconds = time.perf_counter() - started
+        service.check(file)
+        return seconds
+
+    with rig.service(kafka=True) as service:
+        with service.measuring() as measures:
+            time.sleep(_IDLE_SECONDS)
+        ours = sum(measures[0].cpu.get(name, 0) for name in service.processes())
+        results.note("idle with Kafka, % of one core", 100 * ours / measures[0].seconds, at_most=3)
+
+        times = [one(service, seed) for seed in range(1, results.sized(100) + 1)]
+        results.note("100 payments through Kafka: median, seconds", median(times), at_most=0.5)
+        results.note("100 payments through Kafka: worst, seconds", max(times), at_most=2)
+
+        large, times = payments(rig.folder / "beside.xml", results.sized(1_000_000)), []
+        service.drop(large.path, large.path.name)
+        while not (service.project / "out/beside.result.xml").exists():
+            times.append(one(service, 1000 + len(times)))
+        service.check(large)
+        large.path.unlink()
+        results.note(f"the same beside {large.records:,} payments: worst, seconds", max(times), at_most=5)
+
+
+def many(rig: Rig, results: Results) -> None:
+    count = results.sized(10_000)
+    invoices(rig.folder / "invoices", count)
+    with rig.service(kafka=False, use="invoices") as service:
+        done = "SELECT count(*) FROM runs WHERE ended_at IS NOT NULL"
+        with service.measuring() as measures:
+            for path in (rig.folder / "invoices").iterdir():
+                service.drop(path, path.name)
+            until(lambda: time.sleep(0.25) or service.project.value(done) == count, 3600)
+        assert service.project.value("SELECT sum(accepted) FROM runs") == count
+        assert len(list((service.project / "out").iterdir())) == 2 * count
+    rate = results.note_rate(f"{count:,} invoices", count, measures)
+    results.note("invoices, files a second", rate, at_least=200)
+
+
+def start(rig: Rig, results: Results) -> None:
+    """With embedded servers that the command itself starts and stops, on data that exists already."""
+    (rig.folder / "start").mkdir()
+    project, file = Project(rig.folder / "start", {}), payments(rig.folder / "start" / "hundred.xml", 100)
+
+    def seconds(*command: str) -> float:
+        started = time.perf_counter()
+        (report,) = project.json(*command, "sepa", file.path, "--out", "out")
+        assert report["accepted"] == file.accepted
+        return time.perf_counter() - started
+
+    results.note("run --kafka on 100 payments, making the servers' data, seconds", seconds("run", "--kafka"))
+    for command, target in ((("run",), 2), (("run", "--kafka"), 10), (("try",), 0.5)):
+        taken = median(seconds(*command) for _ in range(results.rounds))
+        results.note(f"{' '.join(command)} on 100 payments, seconds", taken, at_most=target)
+    started = time.perf_counter()
+    project.cli("--help")
+    results.note("--help, seconds", time.perf_counter() - started, at_most=0.3)

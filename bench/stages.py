@@ -1,0 +1,66 @@
+"""What each stage costs a payment, in CPU time of one thread with no server involved."""
+
+import gc
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from datetime import UTC, datetime
+from functools import partial
+
+from bench.inputs import payments
+from bench.results import Results
+from bench.rig import Rig
+from streamapp.ids import uuid7
+from streamapp.loader import load
+from streamapp.pipeline.evaluate import evaluate
+from streamapp.pipeline.judge import judge
+from streamapp.pipeline.ledger import Ledger
+from streamapp.pipeline.run import File, Run
+from streamapp.pipeline.scratch import ScratchStore
+from streamapp.store import blobs
+from streamapp.xml.chunk import Chunk
+from streamapp.xml.split import Splitter
+
+
+def stages(rig: Rig, results: Results) -> None:
+    file, spent = payments(rig.folder / "stages.xml", results.sized(200_000)), Counter[str]()
+    loaded, bare, now = load("sepa"), load("sepa").pipeline, datetime.now(UTC)
+    pipeline, run = (
+        loaded.pipeline,
+        Run(uuid7(), "sepa", File(uuid7(), "a.xml", 0, now), "", now, loaded.settings),
+    )
+    bare.steps = {}
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
+
+    @contextmanager
+    def timed(stage: str) -> Iterator[None]:
+        started = time.thread_time()
+        yield
+        spent[stage] += time.thread_time() - started
+
+    with closing(blobs.Spool()) as spool, closing(ScratchStore()) as store, file.path.open("rb") as source:
+        with timed("receive: read, hash, compress"):
+            blob = spool.add(iter(partial(source.read, 2**20), b""))
+        chunks = Splitter(pipeline.layout).split(spool.read(blob))
+        while True:
+            with timed("split"):
+                if (chunk := next(chunks, None)) is None:
+                    break
+            with timed("transport: pack and unpack"):
+                chunk = Chunk.unpack(chunk.pack())
+            with timed("fields, and their rows"):
+                evaluate(bare, run, chunk)
+            with timed("rules"):
+                arrival = evaluate(pipeline, run, chunk)
+            store.add(chunk, arrival)
+        spent["rules"] -= spent["fields, and their rows"]
+        with timed("check and render"), closing(Ledger(pipeline, run, store)) as ledger:
+            outcome = judge(ledger, "")
+            for renderer in loaded.renderers.values():
+                for document in renderer.documents(ledger, outcome):
+                    spool.add(document.content)
+    assert outcome.accepted == file.accepted
+    for stage, seconds in spent.items():
+        results.note(f"{stage}, µs a record", seconds / file.records * 1e6)
