@@ -65,7 +65,7 @@ def accepted(count, name="lot"):
 
 
 def in_result(path):
-    items = etree.parse(path).getroot()
+    items = etree.parse(path).iter("Item")
     return [(i.findtext("id"), Decimal(i.findtext("amount")), Decimal(i.findtext("fee"))) for i in items]
 
 
