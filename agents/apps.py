@@ -20,8 +20,8 @@ async def faust_app(broker: Broker, group: str, **settings: Any) -> AsyncIterato
     defaults = {
         "broker": [f"kafka://{server}" for server in broker.servers],
         "broker_credentials": _credentials(broker),
-        "broker_session_timeout": 6,  # how long the partitions of a killed worker lie idle
-        "broker_heartbeat_interval": 0.5,  # and how long a rebalance goes unnoticed
+        "broker_session_timeout": float(broker.settings.session_timeout),
+        "broker_heartbeat_interval": 0.5,  # how long a rebalance goes unnoticed
         "broker_commit_interval": 1,
         "broker_max_poll_interval": 24 * 3600,  # jobs have deadlines of their own
         "broker_check_crcs": False,

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from streamapp.config import Config
 from streamapp.engine import Served, open_engine
+from streamapp.ingest.mistakes import refuse_mistakes
 from streamapp.service.supervisor import assignment_for, supervising, workers_roles
 from streamapp.service.worker import stop_signal, work
 from streamapp.store.migrate import migrate
@@ -18,7 +19,12 @@ _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 async def serve(
     config: Config, pipelines: dict[str, Served], roles: Sequence[str], *, kafka: bool, workers: int | None
 ) -> None:
+    if not roles or "status" in roles:
+        from streamapp.web.access import check_settings  # aiohttp is slow to import
+
+        check_settings(config)
     async with open_engine(config, pipelines, kafka=kafka) as engine:
+        refuse_mistakes(engine)
         await migrate(engine.db)
         log.info("Serving %s, %s.", ", ".join(pipelines), "through Kafka" if kafka else "without a broker")
         if not roles:

@@ -27,7 +27,7 @@ WITHOUT_EPOCH_CHECK = """
 from streamapp.store import sql
 sql.jobs.finish = "WITH gone AS (DELETE FROM jobs WHERE id = $1) SELECT $2::int > 0"
 sql.jobs.hold = f"WITH held AS ({sql.jobs.hold.replace(';', '')}) SELECT true"
-sql.jobs.renew = sql.jobs.renew.replace("FROM ours;", "FROM unnest($1::uuid[], $2::int[]) AS held (id, epoch)")
+sql.jobs.renew = sql.jobs.renew.replace("FROM ours;", "FROM unnest($1, $2) AS held (id, epoch)")
 """
 
 

@@ -1,0 +1,67 @@
+"""A kill in each gap between two durable steps."""
+
+import re
+from pathlib import Path
+from random import Random
+
+import streamapp
+from tests.chaos import traps
+from tests.chaos.partner import Partner
+from tests.chaos.support import assert_right, brisk
+from tests.servers import webhook_server
+from tests.system import items
+from tests.system.project import until
+
+KINDS = ("receive", "split", "archive", "process", "check", "render", "deliver", "notify")
+WITH_KAFKA = {"relay.sent", "message.received", "publish.claimed", "publish.worked", "publish.finished"}
+ELSEWHERE = {"archive.copied"}  # needs a second place
+
+
+def named_in_source():
+    texts = (file.read_text() for file in Path(streamapp.__file__).parent.rglob("*.py"))
+    return {point for text in texts for point in re.findall(r'faults\.reach\("([a-z._]+)"\)', text)}
+
+
+def without_ids(path):
+    return re.sub(rb'(id|run)="[0-9a-f-]{36}"|(calm|rough)\.xml', b"", path.read_bytes())
+
+
+def test_a_kill_at_each_named_point_changes_no_output(project, transport):
+    with webhook_server() as listener:
+        hook = f'[connections.hook]\nurl = "{listener.url}"\nsecret = "{listener.options["secret"]}"'
+        traps.set_up(project, settings=f'notify = "hook"\n{hook}')
+        brisk(project, jobs__attempts=50)
+        project.start("serve", transport, "--workers", 1)
+        project.write("inbox/calm.xml", items.lot(150, "calm"))
+        calm = assert_right(project, "calm", 150)
+        project.wait_until_idle()
+
+        points = set(traps.points_reached(project))
+        of_jobs = {f"{kind}.{moment}" for kind in KINDS for moment in ("claimed", "worked", "finished")}
+        expected = of_jobs | {"split.progressed", "deliver.progressed"} | named_in_source() | WITH_KAFKA
+        assert points >= expected - ELSEWHERE - (WITH_KAFKA if transport == "--no-kafka" else set())
+
+        partner = Partner([project.folder], project / "collected", Random())
+        armed = [traps.Trap(project, point, "kill") for point in points]
+        project.write("inbox/rough.xml", items.lot(150, "calm") + "\n")
+
+        def is_through():
+            partner.collect()
+            return all(trap.victim() for trap in armed) and not project.value("SELECT count(*) FROM jobs")
+
+        until(is_through, 200, "each trap to spring, and the work to end")
+        partner.collect()
+
+    assert len(partner.collected) == 4
+    for output in ("result", "receipt"):
+        (undisturbed,) = partner.collected[project.folder, f"calm.{output}.xml"]
+        (disturbed,) = partner.collected[project.folder, f"rough.{output}.xml"]
+        assert without_ids(disturbed) == without_ids(undisturbed)
+    rough = project.wait_for("rough.xml")
+    for figure in ("records", "accepted", "rejected", "reasons", "sums"):
+        assert rough[figure] == calm[figure]
+    histories = "SELECT position, new_state FROM record_history WHERE run_id = $1 ORDER BY position, step"
+    assert project.query(histories, rough["run_id"]) == project.query(histories, calm["run_id"])
+    assert sorted(file.name for file in (project / "processed").iterdir()) == ["calm.xml", "rough.xml"]
+    assert len({event["id"] for event in listener.events}) == 2  # a notice may repeat, under the same id
+    project.cli("verify")
