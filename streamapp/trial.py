@@ -3,6 +3,7 @@
 import asyncio
 import os
 import tempfile
+from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from datetime import UTC, datetime
@@ -10,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
-from streamapp import names
+from streamapp import names, unpack
 from streamapp.errors import UsageError
 from streamapp.ids import uuid7
 from streamapp.loader import Loaded, load
@@ -24,7 +25,6 @@ from streamapp.render.provisional import provisional_ledger
 from streamapp.render.renderer import Renderer
 from streamapp.report import Report
 from streamapp.threads import in_thread
-from streamapp.unpack import members
 from streamapp.xml.parser import BadFileError
 from streamapp.xml.split import CHUNK_BYTES, Splitter
 
@@ -57,7 +57,7 @@ class Trial:
     ) -> None:
         self._loaded, self._path, self._out, self._chunk_bytes = loaded, path, out, chunk_bytes
         self._stems, self._connections = stems or names.Stems(), connections or {}
-        self._unpack_limit = max_unpacked_mb * 2**20
+        self._max_unpacked_mb = max_unpacked_mb
 
     def run(self) -> Report:
         """For a file that is one document, packed or not."""
@@ -70,20 +70,20 @@ class Trial:
         """One report for each document in the file. Only a .zip has several."""
         own_name = names.shown(self._path.name)
         with self._path.open("rb") as file:
-            try:
-                is_packed = self._path.suffix.lower() in (".gz", ".zip")
-                for name, pieces in members(own_name, file, self._unpack_limit):
-                    yield self._unpack_and_take(name, pieces) if is_packed else self._take(name, file)
+            if not unpack.is_archive(own_name):
+                yield self._take(own_name, file)
+                return
+            limit = unpack.limit_for(self._path.stat().st_size, self._max_unpacked_mb)
+            try:  # as in a real run, a damaged archive is rejected as a whole
+                for _, pieces in unpack.members(own_name, file, limit):
+                    deque(pieces, maxlen=0)
             except BadFileError as error:
                 yield self._take(own_name, file, error)
-
-    def _unpack_and_take(self, name: str, pieces: Iterator[bytes]) -> Report:
-        with tempfile.TemporaryFile() as file:
-            try:
-                file.writelines(pieces)
-            except BadFileError as error:
-                return self._take(name, file, error)
-            return self._take(name, file)
+                return
+            for name, pieces in unpack.members(own_name, file, limit):
+                with tempfile.TemporaryFile() as member:
+                    member.writelines(pieces)
+                    yield self._take(names.shown(name), member)
 
     def _take(self, name: str, file: IO[bytes], damage: BadFileError | None = None) -> Report:
         pipeline, now = self._loaded.pipeline, datetime.now(UTC)

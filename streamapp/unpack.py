@@ -22,6 +22,15 @@ INDEX_ENTRY = b"PK\x01\x02"
 DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, OSError, OverflowError, ValueError)
 
 
+def is_archive(name: str) -> bool:
+    return name.lower().endswith((".zip", ".gz"))
+
+
+def limit_for(size: int, max_unpacked_mb: int) -> int:
+    """What an archive of `size` bytes may expand to. XML packs to a twentieth, a bomb to a thousandth."""
+    return min(max_unpacked_mb * 2**20, 64 * 2**20 + 300 * size)
+
+
 def members(name: str, file: BinaryIO, limit: int) -> Iterator[tuple[str, Iterator[bytes]]]:
     """The name and the bytes of each document in `file`, whose own `name` says whether it is an archive.
 

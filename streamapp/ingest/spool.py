@@ -13,8 +13,6 @@ from streamapp.store.blobs import Blob, Spool, pulled
 from streamapp.threads import in_thread
 from streamapp.xml.parser import BadFileError
 
-_FREE_EXPANSION, _MAX_RATIO = 64 * 2**20, 300  # XML packs to a twentieth; a bomb to a thousandth
-
 
 class Spooled(NamedTuple):
     spool: Spool
@@ -25,15 +23,15 @@ class Spooled(NamedTuple):
 @asynccontextmanager
 async def spooled(served: Served, name: str, pieces: AsyncIterator[bytes]) -> AsyncIterator[Spooled]:
     with closing(Spool()) as spool:
-        yield await in_thread(_fill, spool, name, pulled(pieces), served.config.max_unpacked_mb * 2**20)
+        yield await in_thread(_fill, spool, name, pulled(pieces), served.config.max_unpacked_mb)
 
 
-def _fill(spool: Spool, name: str, pieces: Iterator[bytes], limit: int) -> Spooled:
-    if not name.lower().endswith((".zip", ".gz")):
+def _fill(spool: Spool, name: str, pieces: Iterator[bytes], max_unpacked_mb: int) -> Spooled:
+    if not unpack.is_archive(name):
         return Spooled(spool, [(name, spool.add(pieces))])
     with tempfile.TemporaryFile() as archive:
         archive.writelines(pieces)
-        limit = min(limit, _FREE_EXPANSION + _MAX_RATIO * archive.tell())
+        limit = unpack.limit_for(archive.tell(), max_unpacked_mb)
         try:
             members = unpack.members(name, cast(BinaryIO, archive), limit)
             return Spooled(spool, [(names.shown(inner), spool.add(content)) for inner, content in members])

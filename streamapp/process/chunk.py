@@ -17,61 +17,85 @@ from streamapp.pipeline.pipeline import Pipeline
 from streamapp.pipeline.rows import Arrival
 from streamapp.pipeline.steps import Step
 from streamapp.process.fork import leave_fork, open_fork
+from streamapp.process.shortcut import Conclusion, conclude
 from streamapp.render.provisional import provisional_ledger
 from streamapp.store import sql
+from streamapp.store.database import Connection
 from streamapp.store.results import add_page
+from streamapp.store.runs import RunRow
 from streamapp.threads import in_thread
 from streamapp.xml.chunk import Chunk
 
 
 async def process(work: Work) -> None:
-    row, detail, loaded = await work.run(), work.job.detail, work.served.loaded
-    packed = work.payload or await work.engine.db.value(sql.results.chunk, row.id, detail["chunk"])
+    row, detail, db = await work.run(), work.job.detail, work.engine.db
+    packed = work.payload or await db.value(sql.results.chunk, row.id, detail["chunk"])
     if packed is None:
         raise LostClaimError
-    run, given_up = work.as_run(row), "give_up" in detail
-    first, last, joins = detail["first"], detail["last"], "fork" in detail
-    if joins and not given_up:
-        checkpoint = await work.engine.db.value(sql.forks.checkpoint, detail["fork"])
-        answers = [
-            Answer(*a) for a in await work.engine.db.fetch(sql.forks.answers, detail["fork"], first, last)
-        ]
+    with closing(_Processing(work, row)) as processing:
+        if "fork" in detail and "give_up" not in detail:
+            await processing.fetch_answers()
+        result = await in_thread(processing.compute, packed)
+        async with work.finish() as connection:
+            if "fork" in detail:
+                await leave_fork(work, connection)
+            if isinstance(result, Arrival):
+                await processing.store(connection, result)
+            else:
+                await open_fork(work, connection, *result)
 
-    def compute() -> Arrival | tuple[Fork, list[str], bytes]:
-        chunk = Chunk.unpack(packed)
-        pipeline = _without_steps(loaded.pipeline) if given_up else loaded.pipeline
-        if joins and not given_up:
-            evaluation = joined(
-                pipeline, run, chunk, Checkpoint.unpack(checkpoint), answers, range(first, last + 1)
-            )
+
+class _Processing:
+    def __init__(self, work: Work, row: RunRow) -> None:
+        self._work, self._row, self._run, self._detail = work, row, work.as_run(row), work.job.detail
+        self._positions = range(self._detail["first"], self._detail["last"] + 1)
+        self._given_up = "give_up" in self._detail
+        self._documents = Documents(work, row)
+        self._forked: tuple[bytes, list[Answer]] | None = None
+        self._conclusion: Conclusion | None = None
+
+    async def fetch_answers(self) -> None:
+        db, detail = self._work.engine.db, self._detail
+        answers = await db.fetch(sql.forks.answers, detail["fork"], detail["first"], detail["last"])
+        self._forked = (
+            await db.value(sql.forks.checkpoint, detail["fork"]),
+            [Answer(*row) for row in answers],
+        )
+
+    def compute(self, packed: bytes) -> Arrival | tuple[Fork, list[str], bytes]:
+        chunk, loaded, run = Chunk.unpack(packed), self._work.served.loaded, self._run
+        pipeline = _without_steps(loaded.pipeline) if self._given_up else loaded.pipeline
+        if self._forked:
+            checkpoint, answers = self._forked
+            evaluation = joined(pipeline, run, chunk, Checkpoint.unpack(checkpoint), answers, self._positions)
         else:
-            evaluation = Evaluation(pipeline, run, chunk, first, last)
+            evaluation = Evaluation(pipeline, run, chunk, self._detail["first"], self._detail["last"])
         if fork := evaluation.advance():
             return fork, evaluation.needed(fork), evaluation.checkpoint().pack()
         arrival = evaluation.arrival()
-        for renderer in loaded.renderers.values():
-            if renderer.output.per == "chunk" and arrival.last >= arrival.first and not given_up:
-                with provisional_ledger(pipeline, run, chunk, arrival) as ledger:
-                    for document in renderer.documents(ledger, None):
-                        documents.add(renderer, document, arrival.first)
+        if self._positions and not self._given_up:
+            for renderer in loaded.renderers.values():
+                if renderer.output.per == "chunk":
+                    with provisional_ledger(pipeline, run, chunk, arrival) as ledger:
+                        for document in renderer.documents(ledger, None):
+                            self._documents.add(renderer, document, arrival.first)
+            self._conclusion = conclude(self._work, self._row, chunk, arrival)
         return arrival
 
-    with closing(Documents(work, row)) as documents:
-        arrival = await in_thread(compute)
-        async with work.finish() as connection:
-            if joins:
-                await leave_fork(work, connection)
-            if not isinstance(arrival, Arrival):
-                await open_fork(work, connection, *arrival)
-                return
-            await add_page(connection, row.id, detail["chunk"], arrival, failed=given_up)
-            for delivery in await documents.store(connection):
-                await work.follow_with(connection, "deliver", row.pipeline, {"delivery": delivery})
-            accepted = sum(tally.accepted.count for tally in arrival.summary.tallies)
-            rejected = 0 if given_up else arrival.last - arrival.first + 1 - accepted
-            await connection.execute(
-                sql.runs.note_arrival, row.id, accepted, rejected, arrival.summary.reasons
-            )
+    async def store(self, connection: Connection, arrival: Arrival) -> None:
+        row = self._row
+        page = await add_page(connection, row.id, self._detail["chunk"], arrival, failed=self._given_up)
+        if self._conclusion:
+            await self._conclusion.store(connection, page)
+            return
+        for delivery in await self._documents.store(connection):
+            await self._work.follow_with(connection, "deliver", row.pipeline, {"delivery": delivery})
+        accepted = sum(tally.accepted.count for tally in arrival.summary.tallies)
+        rejected = 0 if self._given_up else len(self._positions) - accepted
+        await connection.execute(sql.runs.note_arrival, row.id, accepted, rejected, arrival.summary.reasons)
+
+    def close(self) -> None:
+        self._documents.close()
 
 
 def _without_steps(pipeline: Pipeline) -> Pipeline:

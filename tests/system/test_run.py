@@ -52,7 +52,7 @@ def test_a_bad_file_gets_a_receipt_that_says_why_and_the_others_go_on(project, t
     assert items.in_result(project / "out/good.result.xml") == items.accepted(300)
     assert len(by_name) == len(BAD)
     for name, report in by_name.items():
-        rule = (BAD.get(name) or BAD[f"{name}.gz"])[1]
+        rule = BAD[name][1]
         assert (report["state"], report["accepted"], list(report["outputs"])) == ("REJECTED", 0, ["receipt"])
         assert report["error"].startswith(rule)
         assert rule in (project / report["outputs"]["receipt"]).read_text()
@@ -70,7 +70,8 @@ def test_nothing_stored_or_delivered_depends_on_the_chunk_size(project):
         project.set(jobs__chunk_bytes=size)
         _, report = project.json("run", "items", "first.xml", "a.xml", "--out", "out", "--workers", 2)
         rows = project.query(
-            "SELECT position, state, violations, id, amount, fee FROM items.item WHERE file_name = 'a.xml' ORDER BY 1"
+            "SELECT position, state, violations, id, amount, fee FROM items.item "
+            "WHERE file_name = 'a.xml' ORDER BY 1"
         )
         history = project.query(
             "SELECT position, old_state, new_state, error FROM record_history "
