@@ -65,7 +65,7 @@ class Cluster:
         """Past the link. None while the database is down or empty."""
         try:
             return query(self._database_url, statement, *arguments)
-        except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError):
+        except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError):
             return None
 
     def at_work(self, role):

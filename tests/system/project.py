@@ -118,7 +118,14 @@ class Project:
     def wait_for(self, name, state="COMPLETED", seconds=60):
         """The file's row, once it is in that state."""
         statement = "SELECT * FROM file_status WHERE name = $1 AND state = $2"
-        return until(lambda: self.query(statement, name, state), seconds, f"{name} to be {state}")[-1]
+
+        def rows():
+            crashed = self._started and all((each.process.poll() or 0) > 0 for each in self._started)
+            found = self.query(statement, name, state)
+            assert found or not crashed, self._started[-1].output
+            return found
+
+        return until(rows, seconds, f"{name} to be {state}")[-1]
 
     def wait_until_idle(self, seconds=60):
         until(lambda: self.value("SELECT count(*) FROM jobs WHERE state <> 'DEAD'") == 0, seconds, "no jobs")
