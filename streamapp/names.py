@@ -74,7 +74,7 @@ class Stems:
 
     def claim(self, file_name: str) -> str:
         """As a pattern."""
-        stem = wanted = safe(PurePosixPath(file_name).stem)
+        stem = wanted = safe(PurePosixPath(file_name.removesuffix(".gz")).stem)
         while stem.casefold() in self._taken:
             self._taken[wanted.casefold()] += 1
             stem = f"{wanted}.{self._taken[wanted.casefold()]}"

@@ -24,7 +24,7 @@ class File:
 
     @property
     def stem(self) -> str:
-        return PurePosixPath(self.name).stem
+        return PurePosixPath(self.name.removesuffix(".gz")).stem
 
 
 @dataclass(frozen=True)
