@@ -49,7 +49,7 @@ async def start_replay(engine: Engine, connection: Connection, file: Row, plan: 
         raise UsageError("A replay that compares delivers nothing.")
     if plan.compares and not file["current_run"]:
         raise UsageError(f"{file['name']} has no finished run to compare with.")
-    replaced = [] if plan.compares else await _end_stuck_runs(engine, connection, file, plan)
+    replaced = await _end_stuck_runs(engine, connection, file, plan)
     earlier = await connection.fetchrow(sql.mending.last_asked, file["id"])
     name, version = earlier["file_name"] if earlier else file["name"], engine.served(file["pipeline"]).version
     run_id = await start_run(connection, engine.owner, version, file["id"], name, plan)
@@ -62,13 +62,24 @@ async def _end_stuck_runs(engine: Engine, connection: Connection, file: Row, pla
     """A file has one open run that counts. A stuck one makes way, unless that would lose its delivery."""
     ended = []
     for row in await connection.fetch(sql.runs.open_of_file, file["id"]):
-        if (run := RunRow.of(row)).plan.compares:
-            continue
-        if not (row["state"] == FAILED if run.owner == SERVICE else await is_free(connection, run.owner)):
-            raise UsageError(f"{file['name']} is being processed.", hint="Wait until that run has ended.")
+        run = RunRow.of(row)
+        is_stuck = row["state"] == FAILED if run.owner == SERVICE else await is_free(connection, run.owner)
         run.owner = engine.owner  # who tells of its end
+        if run.plan.compares and is_stuck:
+            await supersede(connection, run)
+        if run.plan.compares or plan.compares:
+            continue
+        if not is_stuck:
+            raise UsageError(f"{file['name']} is being processed.", hint="Wait until that run has ended.")
         if (run.plan.delivers and not plan.delivers) or not await supersede(connection, run):
             hint = "Use `streamapp retry`."
             raise UsageError(f"{file['name']} has an unfinished run with outputs to deliver.", hint=hint)
         ended.append(run.id)
     return ended
+
+
+async def abandon(engine: Engine, run_id: UUID) -> None:
+    """Ends a comparison that has failed, so that it leaves no dead letters for someone to mend."""
+    async with engine.db.transaction() as connection:
+        if row := await connection.fetchrow(sql.runs.get, run_id):
+            await supersede(connection, RunRow.of(row))

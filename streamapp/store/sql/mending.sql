@@ -23,7 +23,8 @@ SELECT count(*) FROM moved;
 UPDATE runs SET owner = $2 WHERE id = $1;
 
 -- name: left_by
-SELECT DISTINCT file_id, run_id FROM jobs WHERE owner = $1 AND file_id = ANY ($2);
+SELECT DISTINCT file_id, run_id FROM jobs JOIN files ON files.id = file_id
+WHERE owner = $1 AND (file_id = ANY ($2) OR packed_in = ANY ($2));
 
 -- name: lock_file
 -- Against a purge, and against a second click on the same button.
@@ -81,3 +82,51 @@ FULL JOIN (SELECT * FROM verdicts WHERE run_id = $2 OFFSET 0) AS new USING (posi
 WHERE $3 OR (old.kind, old.verdict, old.fields, old.violations)
     IS DISTINCT FROM (new.kind, new.verdict, new.fields, new.violations)
 ORDER BY position;
+
+-- name: selection
+SELECT id FROM files
+WHERE state = 'PERSISTED' AND ($1::uuid[] IS NULL OR id = ANY ($1))
+    AND ($2::text IS NULL OR pipeline = $2) AND ($3::text IS NULL OR sender = $3)
+    AND ($4::timestamptz IS NULL OR received_at >= $4) AND ($5::timestamptz IS NULL OR received_at < $5)
+ORDER BY received_at, id;
+
+-- name: restore_file
+INSERT INTO files (id, pipeline, sender, name, origin, size, state, sha256, received_at, fault)
+VALUES ($1, $2, $3, $4, $5, $6, 'PERSISTED', $7, $8, $9);
+
+-- name: offers
+SELECT DISTINCT unnest(offers) FROM workers WHERE owner = $1 AND alive_until > now();
+
+-- name: outlook
+-- Whether an owner has work left on these files, and the error of a job that keeps meeting an outage.
+SELECT count(*) > 0, min(error) FILTER (WHERE outages >= $3)
+FROM jobs JOIN files ON files.id = file_id
+WHERE jobs.state <> 'DEAD' AND owner = $1 AND (file_id = ANY ($2) OR packed_in = ANY ($2));
+
+-- name: dead_letters
+SELECT files.name, kind, error FROM jobs JOIN files ON files.id = file_id
+WHERE jobs.state = 'DEAD' AND (file_id = ANY ($1) OR packed_in = ANY ($1))
+    AND NOT EXISTS (SELECT FROM runs WHERE runs.id = run_id AND ended_at IS NULL)
+ORDER BY file_id, kind;
+
+-- name: runs_of_received
+SELECT run_id FROM file_status WHERE (id = $1 OR packed_in = $1) AND run_id IS NOT NULL ORDER BY id;
+
+-- name: publish_received
+-- For the files that a command without Kafka has received in the service's place.
+INSERT INTO jobs (kind, owner, needs, file_id, detail, turn)
+SELECT 'publish', $2, pipeline, id, '{}', clock_timestamp() FROM files
+WHERE (id = ANY ($1) OR packed_in = ANY ($1)) AND state = 'PERSISTED';
+
+-- name: last_successor
+WITH RECURSIVE line AS (
+    SELECT id, superseded_by FROM runs WHERE id = $1
+    UNION ALL SELECT runs.id, runs.superseded_by FROM runs JOIN line ON runs.id = line.superseded_by
+)
+SELECT id FROM line WHERE superseded_by IS NULL;
+
+-- name: newest_resends
+SELECT * FROM (
+    SELECT deliveries.id, name, connection, path, state FROM deliveries JOIN outputs ON outputs.id = output_id
+    WHERE deliveries.run_id = $1 AND resent ORDER BY deliveries.id DESC LIMIT $2
+) AS newest ORDER BY id;

@@ -50,8 +50,10 @@ WITH stored AS (
         coalesce(range_agg(int4range(position, position, '[]')), '{}') AS covered
     FROM record_status WHERE run_id = $1
 ), due AS (
-    SELECT coalesce(range_agg(int4range((detail -> 'first')::int, (detail -> 'last')::int + 1)), '{}') AS covered
-    FROM jobs WHERE run_id = $1 AND detail ? 'first'
+    SELECT coalesce(range_agg(int4range(first, last + 1)), '{}') AS covered FROM (
+        SELECT (detail -> 'first')::int, (detail -> 'last')::int FROM jobs WHERE run_id = $1 AND detail ? 'first'
+        UNION ALL SELECT first, last FROM forks WHERE run_id = $1
+    ) AS waiting (first, last)
 )
 SELECT problem FROM runs, stored, due,
 LATERAL (SELECT int4multirange(int4range(1, records + 1)) AS read) AS whole,

@@ -1,0 +1,104 @@
+-- name: pipelines
+SELECT DISTINCT pipeline FROM files;
+
+-- name: with_old_xml
+SELECT id, sender, received_at FROM files
+WHERE pipeline = $1 AND state = 'PERSISTED' AND xml_purged_at IS NULL AND received_at < $2
+    AND received_at >= $3 AND (received_at, id) > ($3, $4)
+ORDER BY received_at, id LIMIT $5;
+
+-- name: with_old_records
+SELECT id, sender, received_at FROM files
+WHERE pipeline = $1 AND current_run IS NOT NULL AND received_at < $2
+    AND received_at >= $3 AND (received_at, id) > ($3, $4)
+ORDER BY received_at, id LIMIT $5;
+
+-- name: cutoff
+SELECT now() - $1 * interval '1 second';
+
+-- name: lock
+SELECT id FROM files WHERE id = ANY ($1) FOR UPDATE SKIP LOCKED;
+
+-- name: at_rest
+-- A file that has come in again is young again. A replay gives a day to look at its results.
+SELECT id FROM unnest($1::uuid[]) AS id
+WHERE id NOT IN (SELECT file_id FROM jobs WHERE kind <> 'publish') AND id NOT IN (
+    SELECT file_id FROM runs WHERE file_id = ANY ($1) AND (
+        ended_at IS NULL
+        OR ended_at >= $2 AND (NOT (plan -> 'replay')::boolean OR ended_at > now() - interval '1 day')
+    )
+);
+
+-- name: drop_xml
+WITH marked AS (
+    UPDATE files SET xml_purged_at = now(), xml_purged_up_to = coalesce(
+        (SELECT id FROM runs WHERE file_id = files.id ORDER BY id DESC LIMIT 1), xml_purged_up_to
+    ) WHERE id = ANY ($1)
+), noted AS (
+    INSERT INTO leftovers SELECT id, false FROM runs WHERE file_id = ANY ($1) ON CONFLICT DO NOTHING
+)
+DELETE FROM blobs WHERE id = ANY ($1);
+
+-- name: drop_runs
+-- Every view starts from `runs`, so a run vanishes at once and whole. Its tombstone goes out twice,
+-- because the relay may be about to send a snapshot that it read before.
+WITH gone AS (
+    DELETE FROM runs WHERE file_id = ANY ($1) RETURNING id
+), noted AS (
+    INSERT INTO leftovers SELECT id, true FROM gone ON CONFLICT (run_id) DO UPDATE SET whole = true
+), buried AS (
+    INSERT INTO tombstones SELECT due_at, id FROM gone, unnest(ARRAY[now(), now() + interval '1 minute']) AS due_at
+), no_failures AS (
+    DELETE FROM failures WHERE file_id = ANY ($1)
+)
+UPDATE files SET current_run = NULL WHERE id = ANY ($1);
+
+-- name: leftovers
+SELECT run_id, whole FROM leftovers ORDER BY run_id LIMIT $1;
+
+-- name: cleared
+DELETE FROM leftovers WHERE run_id = ANY ($1) AND whole = $2;
+
+-- name: clear_chunks
+WITH gone AS (
+    DELETE FROM chunks WHERE (run_id, number) IN (SELECT run_id, number FROM chunks WHERE run_id = ANY ($1) LIMIT $2)
+    RETURNING 1
+)
+SELECT count(*) FROM gone;
+
+-- name: clear_output_bytes
+WITH some_outputs AS (
+    SELECT run_id, name, position, id FROM outputs
+    WHERE run_id = ANY ($1) AND (run_id, name, position) > ($3, $4, $5)
+    ORDER BY run_id, name, position LIMIT $2
+), no_bytes AS (
+    DELETE FROM blobs WHERE id IN (SELECT id FROM some_outputs)
+)
+SELECT run_id, name, position FROM some_outputs ORDER BY run_id DESC, name DESC, position DESC LIMIT 1;
+
+-- name: clear_outputs
+WITH gone AS (
+    DELETE FROM outputs WHERE id IN (SELECT id FROM outputs WHERE run_id = ANY ($1) LIMIT $2) RETURNING id
+)
+SELECT count(*) FROM gone;
+
+-- name: clear_pages
+WITH gone AS (DELETE FROM pages WHERE id IN (SELECT id FROM pages WHERE run_id = ANY ($1) LIMIT $2) RETURNING id),
+    no_spans AS (DELETE FROM spans WHERE page IN (SELECT id FROM gone)),
+    no_flagged AS (DELETE FROM flagged WHERE page IN (SELECT id FROM gone)),
+    no_groups AS (DELETE FROM groups WHERE page IN (SELECT id FROM gone))
+SELECT count(*) FROM gone;
+
+-- name: clear_verdicts
+WITH gone AS (
+    DELETE FROM verdicts
+    WHERE (run_id, number) IN (SELECT run_id, number FROM verdicts WHERE run_id = ANY ($1) LIMIT $2)
+    RETURNING 1
+)
+SELECT count(*) FROM gone;
+
+-- name: due_tombstones
+SELECT due_at, run_id FROM tombstones WHERE due_at <= now() ORDER BY due_at, run_id LIMIT $1;
+
+-- name: tombstones_sent
+DELETE FROM tombstones WHERE (due_at, run_id) IN (SELECT * FROM unnest($1::timestamptz[], $2::uuid[]));
