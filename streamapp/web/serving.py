@@ -1,69 +1,57 @@
-"""Starts the web server of a process of the service."""
+"""What a process of the service runs to be watched: the web server, the status tables and the alerts.
 
-import asyncio
-import errno
-import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+The imports are late, because most processes need none of this, and aiohttp and Faust are slow to load.
+"""
+
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
-from aiohttp import web
-
-from streamapp.config import Web
 from streamapp.engine import Engine
-from streamapp.errors import OutageError
-from streamapp.web import site
 
-log = logging.getLogger(__name__)
-
-Furnish = Callable[[web.Application], None]
+Loops = dict[str, Callable[[], Awaitable[None]]]
 
 
-def web_loops(engine: Engine, roles: Sequence[str], worker: str) -> dict[str, Callable[[], Awaitable[None]]]:
-    if "status" not in roles:
-        return {}
+def web_loops(engine: Engine, roles: Sequence[str], worker: str) -> Loops:
+    loops: Loops = {}
+    if "status" in roles:
+        loops |= _status_loops(engine, roles, worker)
+    elif engine.config.web.probes:
+        from streamapp.web.health import Health
+        from streamapp.web.serving_ports import serve_probes
+
+        loops["The health checks"] = partial(
+            serve_probes, engine, Health(engine, roles, worker, None).install
+        )
+    if engine.kafka and set(roles) - {"ingest", "relay"}:
+        from streamapp.agents.monitors import share_monitors
+
+        loops["Sharing Faust's figures"] = partial(share_monitors, engine.db, worker)
+    return loops
+
+
+def _status_loops(engine: Engine, roles: Sequence[str], worker: str) -> Loops:
+    from aiohttp import web
+
+    from streamapp.tables.keeper import Keeper
+    from streamapp.web import alerts, health, metrics, serving_ports, site, stats
+
+    keeper = Keeper(engine)
 
     def furnish(app: web.Application) -> None:
+        health.Health(engine, roles, worker, keeper).install(app)
+        app.router.add_get("/stats", partial(stats.stats, keeper))
+        app.router.add_get("/metrics", partial(metrics.metrics, keeper))
         site.install(app, engine)
 
-    furnish(web.Application())  # a wrong setting ends the process here, while a loop would only try again
-    return {"The web server": partial(_serve, engine, furnish)}
+    # A wrong setting ends the process here, where a loop would only try again.
+    furnish(web.Application())
+    alerts.check_listeners(engine)
+    loops: Loops = {
+        "The web server": partial(serving_ports.serve_site, engine, worker, furnish),
+        "Alerting": partial(alerts.alert, keeper),
+    }
+    if not engine.kafka:
+        return loops | {"Keeping the figures": keeper.keep_without_broker}
+    from streamapp.agents.status import keep_status
 
-
-async def _serve(engine: Engine, furnish: Furnish) -> None:
-    settings = engine.config.web
-    address = f"http://{f'[{settings.host}]' if ':' in settings.host else settings.host}:{settings.port}/"
-    try:
-        async with (_faust_server if engine.kafka else _plain_server)(settings, furnish):
-            log.info("The dashboard is at %s", address)
-            await asyncio.Future()
-    except OSError as error:
-        cause = f"the port {settings.port} is taken" if error.errno == errno.EADDRINUSE else error.strerror
-        hint = "Set `host` and `port` under [web], or STREAMAPP_WEB__PORT. Files are processed meanwhile."
-        raise OutageError(f"{address} cannot be served: {cause}.", hint=hint) from None
-
-
-@asynccontextmanager
-async def _faust_server(settings: Web, furnish: Furnish) -> AsyncIterator[None]:
-    """The app is never started, so its server has none of Faust's routes and outlasts an outage of Kafka."""
-    import faust  # slow to import
-
-    server = faust.App("web", web_bind=settings.host, web_port=settings.port).web
-    furnish(server.web_app)
-    try:
-        await server.start_server()
-        yield
-    finally:
-        await server.stop_server()
-
-
-@asynccontextmanager
-async def _plain_server(settings: Web, furnish: Furnish) -> AsyncIterator[None]:
-    furnish(app := web.Application())
-    runner = web.AppRunner(app, access_log=None)
-    try:
-        await runner.setup()
-        await web.TCPSite(runner, settings.host, settings.port).start()
-        yield
-    finally:
-        await runner.cleanup()
+    return loops | {"The status agent": partial(keep_status, keeper)}

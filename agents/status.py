@@ -1,0 +1,108 @@
+"""The status agent: feeds the snapshots on `events` into the Faust tables.
+
+It has a Faust app of its own, so that a recovery of the tables never pauses the other agents.
+"""
+
+import asyncio
+import logging
+from typing import Any, cast
+
+import faust
+import msgspec
+from faust.types import Message, StreamT
+
+from streamapp import logs
+from streamapp.agents.apps import faust_app, run_app
+from streamapp.broker import Broker
+from streamapp.outbox.loops import report
+from streamapp.outbox.messages import FORMAT, RunEvent
+from streamapp.store import sql
+from streamapp.tables.encoded import Store
+from streamapp.tables.keeper import Keeper
+from streamapp.tables.live import NAMES, Tables
+
+log = logging.getLogger(__name__)
+
+# Kafka compacts only closed segments, and a recovery reads all that is left.
+_CHANGELOG = {
+    "cleanup.policy": "compact",
+    "segment.bytes": str(8 * 2**20),
+    "segment.ms": str(3600 * 1000),
+    "delete.retention.ms": str(3600 * 1000),
+}
+_SETTINGS = {
+    # The keeper's lock allows one member. Under one name, the next takes over without waiting for a timeout.
+    "consumer_group_instance_id": "keeper",
+    "canonical_url": "http://keeper",
+    "table_standby_replicas": 0,
+    "broker_session_timeout": 15,
+    "broker_heartbeat_interval": 4,
+    "broker_commit_interval": 3,
+}
+
+
+class _Table(faust.Table):  # type: ignore[type-arg]
+    def partition_for_key(self, key: Any) -> int:
+        """Faust would take the current event's partition, and reconciling has no event."""
+        return 0
+
+
+async def keep_status(keeper: Keeper) -> None:
+    broker = keeper.engine.connections.broker
+    async with keeper.turn():
+        await broker.prepare(["events"])
+        await broker.create({_changelog(broker, name): (1, _CHANGELOG) for name in NAMES})
+        async with faust_app(broker, broker.topic("status"), Table=_Table, **_SETTINGS) as app:
+            tables = _tables(app, broker, keeper)
+
+            @app.agent(app.topic(broker.topic("events"), allow_empty=True), name="status")
+            async def status(stream: StreamT[bytes]) -> None:
+                async for event in stream.events():
+                    try:
+                        await _take(keeper, tables, event.message)
+                    except Exception as error:  # reconciling makes up for it
+                        report("The status agent", error)
+
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(run_app(app))
+                tasks.create_task(keeper.keep(tables, lambda: app.tables.actives_ready))
+
+
+def _changelog(broker: Broker, table: str) -> str:
+    return broker.topic(f"{table}-changelog")
+
+
+def _tables(app: faust.App, broker: Broker, keeper: Keeper) -> Tables:
+    async def recovered() -> None:
+        keeper.recovered = True
+
+    def table(name: str) -> Store:
+        changelog = app.topic(
+            _changelog(broker, name), key_serializer="json", value_type=bytes, acks=False, allow_empty=True
+        )
+        made = app.Table(name, value_type=bytes, changelog_topic=changelog, on_recover=recovered)
+        return cast(Store, made)
+
+    return Tables({name: table(name) for name in NAMES}, keeper.engine.config.alerts.window)
+
+
+async def _take(keeper: Keeper, tables: Tables, message: Message) -> None:
+    try:
+        if message.value is None:
+            tables.forget((message.key or b"").decode())
+            return
+        if (found := dict(message.headers or ()).get("format")) != FORMAT.encode():
+            raise ValueError(f"its format is {found!r}, and this version reads {FORMAT!r}")
+        run = msgspec.json.decode(message.value, type=RunEvent)
+        if not all(time.tzinfo for time in (run.started_at, run.changed_at, run.ended_at) if time):
+            raise ValueError("a time has no time zone")
+    except (ValueError, msgspec.DecodeError) as error:
+        where = f"{message.topic}, partition {message.partition}, offset {message.offset}"
+        problem = logs.presentable(f"The message at {where} cannot be read: {error}.")[:2000]
+        log.error("%s", problem)
+        await keeper.engine.db.execute(
+            sql.failures.add, None, "message", None, None, {}, 1, problem, "", True
+        )
+        return
+    tables.take(run)
+    keeper.heard_until = max(keeper.heard_until or run.changed_at, run.changed_at)

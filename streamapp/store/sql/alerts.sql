@@ -1,0 +1,57 @@
+-- name: dead_letters
+-- A file's dead letters are one incident. After a retry they are a new one.
+SELECT coalesce(failures.file_id::text, to_char(failed_at AT TIME ZONE 'UTC', 'YYYY-MM-DD')) || coalesce((
+        SELECT ' ' || extract(epoch FROM max(retried_at)) FROM failures earlier WHERE file_id = failures.file_id
+    ), '') AS subject,
+    failures.file_id::text, files.name AS file, files.pipeline, count(*) AS dead_letters, min(error) AS error
+FROM failures LEFT JOIN files ON files.id = failures.file_id LEFT JOIN runs ON runs.id = failures.run_id
+WHERE dead AND retried_at IS NULL AND failed_at > now() - interval '7 days' AND coalesce(runs.owner, $1) = $1
+GROUP BY 1, 2, 3, 4 ORDER BY min(failed_at);
+
+-- name: sources_down
+SELECT pipeline, address, coalesce(error, 'No process with the role ingest is watching it.') AS error
+FROM sources
+WHERE pipeline = ANY ($1) AND (
+    failing_since < now() - $2 * interval '1 second'
+    OR polled_at < now() - $2 * interval '1 second' AND NOT EXISTS (
+        SELECT FROM workers
+        WHERE owner = $3 AND 'ingest' = ANY (roles) AND pipeline = ANY (offers) AND alive_until > now()
+    )
+);
+
+-- name: stuck
+-- One with a dead letter has had its alert. A file that cannot be fetched has no run yet.
+SELECT id::text AS subject, file_id::text, file_name AS file, pipeline, stage AS state,
+    (SELECT min(error) FROM jobs WHERE run_id = runs.id) AS error
+FROM runs
+WHERE owner = $1 AND ended_at IS NULL AND changed_at < now() - $2 * interval '1 second'
+    AND NOT EXISTS (SELECT FROM jobs WHERE run_id = runs.id AND state = 'DEAD')
+UNION ALL
+SELECT files.id::text, files.id::text, name, pipeline, files.state, error
+FROM jobs JOIN files ON files.id = jobs.file_id
+WHERE jobs.state IN ('WAITING', 'CLAIMED') AND owner = $1 AND kind = 'receive'
+    AND received_at < now() - $2 * interval '1 second'
+ORDER BY 1;
+
+-- name: close_incidents
+DELETE FROM incidents WHERE kind = $1 AND subject NOT IN (SELECT unnest($2::text[]));
+
+-- name: open_incidents
+-- None while the kind has had $4 alerts in the last $3 seconds: they wait, and then share one alert.
+INSERT INTO incidents (kind, subject) SELECT $1, unnest($2::text[])
+WHERE (SELECT count(*) FROM alerts WHERE kind = $1 AND raised_at > now() - $3 * interval '1 second') < $4
+ON CONFLICT DO NOTHING RETURNING subject;
+
+-- name: add
+INSERT INTO alerts (id, kind, title, text, data, untold) VALUES ($1, $2, $3, $4, $5, $6);
+
+-- name: untold
+SELECT * FROM alerts WHERE $1 = ANY (untold) ORDER BY raised_at;
+
+-- name: mark_told
+UPDATE alerts SET untold = array_remove(untold, $2) WHERE id = $1;
+
+-- name: tidy
+WITH forgotten AS (DELETE FROM alerts WHERE raised_at < now() - interval '30 days' AND untold = '{}')
+UPDATE alerts SET untold = '{}'
+WHERE untold <> '{}' AND (raised_at < now() - interval '1 day' OR NOT untold && $1::text[]);
