@@ -1,9 +1,15 @@
 """Puts the pages, the API and the guards on a web server."""
 
+from pathlib import Path
+
 from aiohttp import web
 
 from streamapp.engine import Engine
+from streamapp.web import access, api, pages
 
 
 def install(app: web.Application, engine: Engine) -> None:
-    pass
+    access.check_settings(engine.config)
+    access.guard(app, engine)
+    app.add_routes([*pages.routes(), *api.routes()])
+    app.router.add_static("/static", Path(__file__).with_name("static"))

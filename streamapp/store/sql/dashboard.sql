@@ -1,0 +1,123 @@
+-- name: files
+SELECT * FROM file_status
+WHERE ($1::text IS NULL OR pipeline = $1) AND ($2::text IS NULL OR sender = $2)
+    AND ($3::text IS NULL OR strpos(lower(name), lower($3)) > 0)
+    AND ($4::date IS NULL OR (received_at AT TIME ZONE 'UTC')::date >= $4)
+    AND ($5::date IS NULL OR (received_at AT TIME ZONE 'UTC')::date <= $5)
+    AND ($6::text IS NULL OR state = $6)
+    AND id < coalesce($7::uuid, 'ffffffff-ffff-ffff-ffff-ffffffffffff')
+ORDER BY id DESC LIMIT $8;
+
+-- name: file_counts
+SELECT state, count(*) AS files, coalesce(sum(records), 0) AS records, coalesce(sum(accepted), 0) AS accepted,
+    coalesce(sum(rejected), 0) AS rejected, coalesce(sum(failed), 0) AS failed
+FROM file_status
+WHERE ($1::text IS NULL OR pipeline = $1) AND ($2::text IS NULL OR sender = $2)
+    AND ($3::text IS NULL OR strpos(lower(name), lower($3)) > 0)
+    AND ($4::date IS NULL OR (received_at AT TIME ZONE 'UTC')::date >= $4)
+    AND ($5::date IS NULL OR (received_at AT TIME ZONE 'UTC')::date <= $5)
+GROUP BY 1;
+
+-- name: file
+SELECT file_status.*, files.state = 'PERSISTED' AND xml_purged_at IS NULL AS has_input
+FROM file_status JOIN files USING (id) WHERE id = $1;
+
+-- name: members
+SELECT * FROM file_status WHERE packed_in = $1 AND id > $1 ORDER BY id LIMIT $2;
+
+-- name: runs
+SELECT * FROM run_status WHERE file_id = $1 ORDER BY id DESC LIMIT $2;
+
+-- name: open_runs
+-- `stuck` are the records that wait in dead letters.
+SELECT states, stage, records, accepted, rejected, failed, (
+    SELECT coalesce(sum((detail -> 'last')::int - (detail -> 'first')::int + 1), 0) FROM jobs
+    WHERE run_id = runs.id AND state = 'DEAD' AND detail ? 'chunk'
+) AS stuck
+FROM runs WHERE ended_at IS NULL AND NOT (plan -> 'compares')::boolean;
+
+-- name: throughput
+SELECT date_bin($2, coalesce(ended_at, changed_at), $1) AS start, sum(accepted) AS accepted, sum(rejected) AS rejected
+FROM runs WHERE (ended_at >= $1 OR ended_at IS NULL) AND stage <> 'SUPERSEDED' AND NOT (plan -> 'compares')::boolean
+GROUP BY 1;
+
+-- name: top_rules
+SELECT rule, sum(count::int) FROM runs, jsonb_each(reasons) AS found (rule, count)
+WHERE (ended_at >= $1 OR ended_at IS NULL) AND stage <> 'SUPERSEDED' AND NOT (plan -> 'compares')::boolean
+GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT $2;
+
+-- name: shapes
+SELECT kind, fields FROM shapes WHERE pipeline = $1 AND code = $2;
+
+-- name: pages
+SELECT id, chunk, first, failed, NOT isempty(overruled) AS overruled, summary FROM pages
+WHERE run_id = $1 AND (chunk, first) > ($2, $3) AND last > $4
+ORDER BY chunk, first LIMIT $5;
+
+-- name: records
+SELECT position, kind, state, fields, violations FROM record_status
+WHERE run_id = $1 AND page = $2 AND position > $3
+    AND ($4::boolean IS NULL OR (state IN ('REJECTED', 'FAILED')) = $4)
+    AND ($5::text IS NULL OR violations @> jsonb_build_array(jsonb_build_object('rule', $5)))
+ORDER BY position LIMIT $6;
+
+-- name: documents
+SELECT id, name, position, provisional, size FROM outputs WHERE run_id = $1 AND position > $2
+ORDER BY position FETCH FIRST ($3) ROWS WITH TIES;
+
+-- name: has_documents_after
+SELECT EXISTS (SELECT FROM outputs WHERE run_id = $1 AND position > $2);
+
+-- name: deliveries
+SELECT * FROM deliveries WHERE output_id = ANY ($1) ORDER BY id;
+
+-- name: document
+SELECT outputs.*, runs.file_name FROM outputs JOIN runs ON runs.id = run_id WHERE outputs.id = $1;
+
+-- name: attempts
+SELECT * FROM failures WHERE file_id = $1 ORDER BY id DESC LIMIT $2;
+
+-- name: troubles
+SELECT kind, detail, state = 'DEAD' AS dead, error, not_before FROM jobs
+WHERE file_id = $1 AND error IS NOT NULL ORDER BY state <> 'DEAD', turn LIMIT $2;
+
+-- name: dead_letters
+-- Those whose job still waits for a person, and messages that never became a job.
+SELECT failures.*, files.name AS file_name, files.pipeline
+FROM failures LEFT JOIN files ON files.id = file_id
+WHERE dead AND retried_at IS NULL AND failures.id < coalesce($1::bigint, 9223372036854775807)
+    AND (job_id IS NULL OR EXISTS (SELECT FROM jobs WHERE id = job_id AND state = 'DEAD'))
+ORDER BY failures.id DESC LIMIT $2;
+
+-- name: dead_count
+SELECT count(*) FROM jobs WHERE state = 'DEAD';
+
+-- name: sources
+SELECT * FROM sources ORDER BY pipeline, address;
+
+-- name: queues
+SELECT kind,
+    count(*) FILTER (WHERE state = 'WAITING') AS unsent,
+    count(*) FILTER (WHERE state = 'SENT') AS lag,
+    count(*) FILTER (WHERE state = 'CLAIMED') AS working,
+    count(*) FILTER (WHERE state = 'DEAD') AS dead,
+    min(not_before) FILTER (WHERE state = 'WAITING' AND not_before <= now()) AS oldest_unsent,
+    min(sent_at) FILTER (WHERE state = 'SENT') AS oldest_sent,
+    min(error) FILTER (WHERE state = 'WAITING' AND outages > 0) AS outage,
+    bool_or(state <> 'DEAD' AND NOT EXISTS (
+        SELECT FROM workers
+        WHERE workers.owner = jobs.owner AND alive_until > now() AND kind = ANY (kinds) AND needs = ANY (offers)
+    )) AS unserved
+FROM jobs GROUP BY 1 ORDER BY 1;
+
+-- name: workers
+SELECT *, (SELECT count(*) FROM jobs WHERE state = 'CLAIMED' AND worker = workers.id) AS working
+FROM workers WHERE alive_until > now() ORDER BY roles, started_at;
+
+-- name: hit
+SELECT runs.file_id, runs.file_name, file.sender, file.received_at, file.run_id = runs.id AS is_newest_run,
+    record.state, record.violations
+FROM runs JOIN file_status file ON file.id = runs.file_id
+LEFT JOIN record_status record ON record.run_id = $1 AND record.position = $2
+    AND record.page = (SELECT id FROM pages WHERE run_id = $1 AND $2 BETWEEN first AND last)
+WHERE runs.id = $1;

@@ -1,0 +1,68 @@
+"""The record of who did what."""
+
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from uuid import UUID
+
+import msgspec
+
+from streamapp.errors import UsageError
+from streamapp.logs import presentable
+from streamapp.store import sql
+from streamapp.web.calls import Ask, Call, Limit, RefusedError, Serial, built, paged
+
+log = logging.getLogger(__name__)
+
+
+class Deed(msgspec.Struct):
+    id: int
+    at: datetime
+    who: str
+    address: str
+    action: str
+    file_id: UUID | None
+    file_name: str | None
+    outcome: str | None
+    refused: bool
+
+
+class Activity(msgspec.Struct):
+    activity: list[Deed]
+    next: int | None
+
+
+class AskActivity(Ask):
+    file: UUID | None = None
+    before: Serial | None = None
+    limit: Limit = 50
+
+
+async def list_activity(call: Call, ask: AskActivity) -> Activity:
+    """Who logged in, uploaded, retried, resent or replayed what; the newest first."""
+    if ask.file:
+        rows = await call.db.fetch(sql.access.activity_of_file, ask.before, ask.limit + 1, ask.file)
+    else:
+        rows = await call.db.fetch(sql.access.activity, ask.before, ask.limit + 1)
+    return Activity(*paged((built(Deed, row) for row in rows), ask.limit, "id"))
+
+
+@dataclass
+class Entry:
+    outcome: str = ""
+
+
+@asynccontextmanager
+async def recorded(call: Call, action: str, file_id: UUID | None = None) -> AsyncIterator[Entry]:
+    """The row is written first, so that no crash leaves an action without its author."""
+    who, entry = call.caller.name, Entry()
+    number = await call.db.value(sql.access.begin_action, who, call.request.remote or "", action, file_id)
+    try:
+        yield entry
+    except (UsageError, RefusedError) as error:
+        await call.db.execute(sql.access.end_action, number, presentable(str(error)), True)
+        raise
+    await call.db.execute(sql.access.end_action, number, entry.outcome, False)
+    log.info("%s by %s: %s", action.capitalize(), who, entry.outcome)

@@ -1,0 +1,113 @@
+"""The JSON API. Its OpenAPI document is made from the same types that read and write each call."""
+
+import inspect
+from functools import cache, partial
+from importlib.metadata import version
+from typing import Any, NamedTuple, get_type_hints
+
+import msgspec
+from aiohttp import web
+
+from streamapp.web import activity, downloads, files, overview, records, repairs, troubles
+from streamapp.web.calls import Endpoint, answer, parameters_of
+from streamapp.web.upload import upload
+
+_BYTES = "application/octet-stream"
+
+
+class Operation(NamedTuple):
+    method: str
+    path: str
+    endpoint: Endpoint
+    status: int = 200
+    takes: str | None = None  # the media type of the body
+    gives: str | None = None  # the media type of an answer that is not JSON
+
+
+OPERATIONS = (
+    Operation("GET", "/api/overview", overview.show_overview),
+    Operation("GET", "/api/files", files.list_files),
+    Operation("POST", "/api/files", upload, 201, takes=_BYTES),
+    Operation("GET", "/api/files/{file}", files.show_file),
+    Operation("GET", "/api/files/{file}/input", downloads.download_input, gives=_BYTES),
+    Operation("POST", "/api/files/{file}/retry", repairs.retry_file, 202),
+    Operation("POST", "/api/files/{file}/resend", repairs.resend_file, 202),
+    Operation("POST", "/api/files/{file}/replay", repairs.replay_file, 202),
+    Operation("GET", "/api/runs/{run}", files.show_run),
+    Operation("GET", "/api/runs/{run}/records", records.list_records),
+    Operation("GET", "/api/runs/{run}/records/{position}", records.show_record),
+    Operation("GET", "/api/runs/{run}/rejections.csv", downloads.download_rejections, gives="text/csv"),
+    Operation("GET", "/api/runs/{run}/outputs", files.list_outputs),
+    Operation("GET", "/api/runs/{run}/diff", repairs.show_diff),
+    Operation("GET", "/api/outputs/{output}", downloads.download_output, gives=_BYTES),
+    Operation("GET", "/api/search", records.search),
+    Operation("GET", "/api/dead-letters", troubles.list_dead_letters),
+    Operation("POST", "/api/dead-letters/retry", repairs.retry_all, 202),
+    Operation("GET", "/api/health", troubles.show_health),
+    Operation("GET", "/api/activity", activity.list_activity),
+)
+
+
+class Refusal(msgspec.Struct):
+    error: str
+
+
+def routes() -> list[web.RouteDef]:
+    listed = [web.route(one.method, one.path, partial(_perform, one)) for one in OPERATIONS]
+    return [*listed, web.get("/api/openapi.json", _describe)]
+
+
+async def _perform(operation: Operation, request: web.Request) -> web.StreamResponse:
+    result = await answer(operation.endpoint, request, streams=bool(operation.takes))
+    if isinstance(result, web.StreamResponse):
+        return result
+    return web.json_response(body=msgspec.json.encode(result), status=operation.status)
+
+
+async def _describe(_: web.Request) -> web.StreamResponse:
+    return web.json_response(_document())
+
+
+@cache
+def _document() -> dict[str, Any]:
+    answers = {one: get_type_hints(one.endpoint)["return"] for one in OPERATIONS if not one.gives}
+    (refusal, *schemas), components = msgspec.json.schema_components(
+        [Refusal, *answers.values()], ref_template="#/components/schemas/{name}"
+    )
+    schema_of = dict(zip(answers, schemas, strict=True))
+    paths: dict[str, dict[str, Any]] = {}
+    for one in OPERATIONS:
+        content = {one.gives: {}} if one.gives else {"application/json": {"schema": schema_of[one]}}
+        paths.setdefault(one.path, {})[one.method.lower()] = {
+            "operationId": one.endpoint.__name__,
+            "description": inspect.getdoc(one.endpoint),
+            "parameters": _parameters(one),
+            "responses": {
+                str(one.status): {"description": "Done.", "content": content},
+                "default": {"description": "Refused.", "content": {"application/json": {"schema": refusal}}},
+            },
+        } | ({"requestBody": {"required": True, "content": {one.takes: {}}}} if one.takes else {})
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "streamapp", "version": version("streamapp")},
+        "paths": paths,
+        "components": {
+            "schemas": components,
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+        },
+        "security": [{"token": []}],
+    }
+
+
+def _parameters(operation: Operation) -> list[dict[str, Any]]:
+    ask, fields = parameters_of(operation.endpoint)
+    schemas = msgspec.json.schema(ask)["$defs"][ask.__name__]["properties"]
+    return [
+        {
+            "name": name,
+            "in": "path" if f"{{{name}}}" in operation.path else "query",
+            "required": field.required,
+            "schema": schemas[name],
+        }
+        for name, field in fields.items()
+    ]

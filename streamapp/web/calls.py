@@ -1,0 +1,130 @@
+"""What the pages and the API share: a call, its parameters, and its refusal."""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Annotated, Any, TypeAlias, TypeVar, get_type_hints
+from uuid import UUID
+
+import msgspec
+from aiohttp import web
+
+from streamapp.engine import Engine
+from streamapp.store.database import Database, Row
+
+T = TypeVar("T")
+
+Limit = Annotated[int, msgspec.Meta(ge=1, le=1000, description="The most rows in one answer.")]
+Position = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
+Serial = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+Text = Annotated[str, msgspec.Meta(max_length=1000)]
+
+_FORM = "application/x-www-form-urlencoded"
+
+
+class RefusedError(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Ask(msgspec.Struct, kw_only=True):
+    """The parameters of a call, from its path, query and form."""
+
+
+class AskFile(Ask):
+    file: UUID
+
+
+@dataclass(frozen=True)
+class Caller:
+    name: str
+    is_operator: bool
+    is_logged_in: bool = False
+
+
+@dataclass(frozen=True)
+class Call:
+    engine: Engine
+    request: web.Request
+    caller: Caller
+
+    @property
+    def db(self) -> Database:
+        return self.engine.db
+
+
+NOBODY = Caller("(unknown name)", is_operator=False)
+CALL = web.RequestKey("call", Call)
+Endpoint: TypeAlias = Callable[[Call, Any], Awaitable[Any]]
+
+
+@cache
+def parameters_of(endpoint: Endpoint) -> tuple[type[Ask], dict[str, msgspec.structs.FieldInfo]]:
+    ask = get_type_hints(endpoint)["ask"]
+    return ask, {field.name: field for field in msgspec.structs.fields(ask)}
+
+
+async def answer(endpoint: Endpoint, request: web.Request, *, streams: bool = False) -> Any:
+    """With `streams`, the body is left for the endpoint to read."""
+    given: list[tuple[str, Any]] = [*request.match_info.items(), *request.query.items()]
+    if request.body_exists and not streams:
+        if request.content_type != _FORM:
+            raise RefusedError(415, "Parameters go in the query or in a form.")
+        given += (await form_of(request)).items()
+    return await endpoint(request[CALL], _parsed(endpoint, given))
+
+
+async def form_of(request: web.Request) -> Mapping[str, Any]:
+    try:
+        return await request.post() if request.content_type == _FORM else {}
+    except (ValueError, LookupError):
+        raise RefusedError(400, "The form is not in UTF-8.") from None
+
+
+def _parsed(endpoint: Endpoint, given: list[tuple[str, str]]) -> Ask:
+    ask, fields = parameters_of(endpoint)
+    values = {}
+    for name, text in given:
+        if name not in fields:
+            raise RefusedError(
+                400, f"The parameter {name} is unknown. Known are: {', '.join(fields) or 'none'}."
+            )
+        if name in values:
+            raise RefusedError(400, f"The parameter {name} is given twice.")
+        if "\0" in text:
+            raise RefusedError(400, f"The parameter {name} holds a NUL.")
+        if text:  # a form sends its empty fields too
+            values[name] = _converted(fields[name], text)
+    if missing := [name for name, field in fields.items() if field.required and name not in values]:
+        raise RefusedError(400, f"The parameter {missing[0]} is missing.")
+    return ask(**values)
+
+
+def _converted(field: msgspec.structs.FieldInfo, text: str) -> Any:
+    try:
+        return msgspec.convert(text, field.type, strict=False)
+    except msgspec.ValidationError as error:
+        raise RefusedError(400, f"The parameter {field.name} is wrong: {error}.") from None
+
+
+def found(thing: T | None, what: str) -> T:
+    if thing is None:
+        raise RefusedError(404, f"There is no {what}.")
+    return thing
+
+
+def built(kind: type[T], row: Row | Mapping[str, Any], **given: Any) -> T:
+    """An answer from the columns of the same names."""
+    names = (name for name in kind.__struct_fields__ if name not in given)  # type: ignore[attr-defined]
+    return kind(**{name: _plain(row[name]) for name in names}, **given)
+
+
+def _plain(value: Any) -> Any:
+    return UUID(int=value.int) if isinstance(value, UUID) else value
+
+
+def paged(items: Iterable[T], limit: int, cursor: str) -> tuple[list[T], Any]:
+    """Given one more than `limit` if there is one: the page, and the cursor for the next."""
+    page = list(items)
+    return page[:limit], getattr(page[limit - 1], cursor) if len(page) > limit else None

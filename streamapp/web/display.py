@@ -1,0 +1,139 @@
+"""Renders a template, and spells values for people."""
+
+from datetime import UTC, datetime
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+import msgspec
+from aiohttp import web
+from markupsafe import Markup
+
+from streamapp.config import listed
+from streamapp.web.calls import Call
+from streamapp.web.files import Run
+
+
+def render(call: Call, template: str, *, status: int = 200, **context: Any) -> web.Response:
+    text = (
+        _templates()
+        .get_template(f"{template}.html")
+        .render(
+            me=call.caller,
+            url=call.request.rel_url,
+            pipelines=call.engine.pipelines,
+            status=status,
+            **{"dead": 0} | context,
+        )
+    )
+    body = text.encode(errors="backslashreplace")
+    return web.Response(body=body, status=status, content_type="text/html", charset="utf-8")
+
+
+def as_shown(value: object) -> str:
+    """A stored value: text as it is, the rest as JSON."""
+    if value is None:
+        return ""
+    return (
+        value
+        if isinstance(value, str)
+        else msgspec.json.format(msgspec.json.encode(value), indent=0).decode()
+    )
+
+
+def counted(count: int, one: str, several: str = "") -> str:
+    return f"{count:,} {one if count == 1 else several or one + 's'}"
+
+
+def _number(value: int | None) -> str:
+    return "" if value is None else f"{value:,}"
+
+
+def _size(size: float) -> str:
+    for unit in ("bytes", "kB", "MB"):
+        if size < 999.95:
+            return f"{size:.{unit != 'bytes':d}f} {unit}"
+        size /= 1000
+    return f"{size:,.1f} GB"
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 1:
+        return f"{max(seconds, 0) * 1000:.0f} ms"
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
+
+
+def _time(moment: datetime | None, style: str = "seconds") -> Markup:
+    """In UTC. The page's script respells it as the reader has chosen."""
+    if moment is None:
+        return Markup()
+    exact = moment.astimezone(UTC).isoformat(timespec="milliseconds")
+    shown = exact[: 23 if style == "exact" else 19].replace("T", " ")
+    return Markup('<time datetime="{}" data-style="{}">{}</time>').format(exact, style, shown)
+
+
+def _percent(part: float, whole: float) -> str:
+    return f"{min(100, max(0, 100 * part / whole)) if whole else 0:.2f}%"
+
+
+def _done(run: Run) -> float:
+    """The share of the file whose records are processed."""
+    if run.processed_at:
+        return 1
+    return run.bytes_read / (run.size or 1) * (run.accepted + run.rejected + run.failed) / (run.records or 1)
+
+
+class _Bar(NamedTuple):
+    name: str
+    start: datetime
+    seconds: float
+    is_open: bool
+
+
+def _timeline(run: Run, received_at: datetime) -> list[_Bar]:
+    """Records are processed while the file is still being read, so those two bars overlap."""
+    stages = [
+        ("Receiving", received_at if run.purpose == "first" else None, run.started_at),
+        ("Reading", run.started_at, run.sealed_at),
+        ("Processing", run.started_at, run.processed_at),
+        ("Checking", run.processed_at, run.checked_at),
+        ("Rendering", run.checked_at, run.rendered_at),
+        ("Delivering", run.rendered_at, run.ended_at),
+    ]
+    now = run.ended_at or datetime.now(UTC)
+    return [
+        _Bar(name, start, max(0, ((end or now) - start).total_seconds()), not (end or run.ended_at))
+        for name, start, end in stages
+        if start
+    ]
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    folder = Path(__file__).parent
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(folder / "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.filters |= {
+        "shown": as_shown,
+        "counted": counted,
+        "listed": listed,
+        "number": _number,
+        "size": _size,
+        "duration": _duration,
+        "time": _time,
+        "of": _percent,
+        "done": _done,
+        "timeline": _timeline,
+    }
+    # The login page carries its styles, because nothing else is served before the login.
+    environment.globals["base_styles"] = Markup((folder / "static" / "base.css").read_text("utf-8"))
+    return environment

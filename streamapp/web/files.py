@@ -1,0 +1,240 @@
+"""Files, their runs and their outputs."""
+
+import asyncio
+import os
+from collections.abc import Mapping
+from datetime import date, datetime
+from typing import Any, Literal, get_args
+from uuid import UUID
+
+import msgspec
+
+from streamapp import names
+from streamapp.connections import Address
+from streamapp.pipeline.model import Violation
+from streamapp.store import sql
+from streamapp.store.database import Row
+from streamapp.web.calls import Ask, AskFile, Call, Limit, Position, RefusedError, Text, built, found, paged
+
+FileState = Literal[
+    "RECEIVED", "PROCESSING", "CHECKING", "RENDERING", "DELIVERING", "COMPLETED",
+    "REJECTED", "FAILED", "DUPLICATE", "UNPACKED", "SUPERSEDED", "PURGED",
+]  # fmt: skip
+FILE_STATES: tuple[str, ...] = get_args(FileState)
+_LISTED = 50  # runs, attempts and members of one file
+
+
+class File(msgspec.Struct):
+    """A file with the counts of its newest run. `id` is the correlation id."""
+
+    id: UUID
+    name: str
+    pipeline: str
+    sender: str
+    origin: str
+    size: int
+    received_at: datetime
+    state: FileState
+    run_id: UUID | None
+    records: int | None
+    accepted: int | None
+    rejected: int | None
+    failed: int | None
+    sums: dict[str, str] | None
+    reasons: dict[str, int] | None
+    rejection: str | None
+    ended_at: datetime | None
+    duplicate_of: UUID | None
+    packed_in: UUID | None
+
+
+class Files(msgspec.Struct):
+    """`counts` are per state, under all filters but the state."""
+
+    files: list[File]
+    next: UUID | None
+    counts: dict[str, int]
+
+
+class AskFiles(Ask):
+    state: FileState | None = None
+    pipeline: Text | None = None
+    sender: Text | None = None
+    name: Text | None = None
+    since: date | None = None
+    until: date | None = None
+    before: UUID | None = None
+    limit: Limit = 50
+
+
+async def list_files(call: Call, ask: AskFiles) -> Files:
+    """Files with their counts, the newest first. `name` is any part of one; the days are in UTC."""
+    if ask.since and ask.until and ask.until < ask.since:
+        raise RefusedError(400, "The parameter until is wrong: it lies before since.")
+    (files, cursor), rows = await asyncio.gather(file_page(call, ask), file_counts(call, ask))
+    return Files(files, cursor, {state: rows[state]["files"] for state in FILE_STATES if state in rows})
+
+
+async def file_page(call: Call, ask: AskFiles) -> tuple[list[File], UUID | None]:
+    rows = await call.db.fetch(sql.dashboard.files, *_filters(ask), ask.state, ask.before, ask.limit + 1)
+    return paged((built(File, row) for row in rows), ask.limit, "id")
+
+
+async def file_counts(call: Call, ask: AskFiles) -> dict[str, Row]:
+    return {row["state"]: row for row in await call.db.fetch(sql.dashboard.file_counts, *_filters(ask))}
+
+
+def _filters(ask: AskFiles) -> tuple[object, ...]:
+    return ask.pipeline, ask.sender, ask.name, ask.since, ask.until
+
+
+class Run(msgspec.Struct):
+    """One pass of a file through the rules with the hash `code`. `violations` are the file's own."""
+
+    id: UUID
+    file_id: UUID
+    file_name: str
+    pipeline: str
+    code: str
+    purpose: Literal["first", "replay", "comparison"]
+    state: str
+    size: int
+    bytes_read: int
+    records: int
+    accepted: int
+    rejected: int
+    failed: int
+    sums: dict[str, str]
+    reasons: dict[str, int]
+    violations: list[Violation]
+    rejection: str | None
+    started_at: datetime
+    sealed_at: datetime | None
+    processed_at: datetime | None
+    checked_at: datetime | None
+    rendered_at: datetime | None
+    ended_at: datetime | None
+
+    @classmethod
+    def of(cls, row: Row) -> "Run":
+        plan, outcome = row["plan"], row["outcome"] or {}
+        purpose = "comparison" if plan["compares"] else "replay" if plan["replay"] else "first"
+        violations = msgspec.convert(outcome.get("violations", []), list[Violation])
+        return built(cls, row, purpose=purpose, sums=outcome.get("sums", {}), violations=violations)
+
+
+class AskRun(Ask):
+    run: UUID
+
+
+async def show_run(call: Call, ask: AskRun) -> Run:
+    """One run."""
+    return Run.of(found(await call.db.row(sql.runs.get, ask.run), f"run {ask.run}"))
+
+
+class Attempt(msgspec.Struct):
+    """A failed attempt at a job. With `dead`, it was the last."""
+
+    id: int
+    run_id: UUID | None
+    job: str
+    attempt: int
+    error: str
+    traceback: str
+    dead: bool
+    failed_at: datetime
+    retried_at: datetime | None
+
+
+class Trouble(msgspec.Struct):
+    """A job that has met an error. It is tried again at `not_before`, unless it is `dead`."""
+
+    job: str
+    error: str
+    dead: bool
+    not_before: datetime
+
+
+class FileDetail(msgspec.Struct):
+    """Each list holds at most 50. `members` are the files of an archive."""
+
+    file: File
+    has_input: bool
+    runs: list[Run]
+    troubles: list[Trouble]
+    attempts: list[Attempt]
+    members: list[File]
+
+
+async def show_file(call: Call, ask: AskFile) -> FileDetail:
+    """A file with its runs and failed attempts, the newest first."""
+    row, fetch = await file_row(call, ask.file), call.db.fetch
+    runs = await fetch(sql.dashboard.runs, ask.file, _LISTED)
+    troubles = await fetch(sql.dashboard.troubles, ask.file, _LISTED)
+    attempts = await fetch(sql.dashboard.attempts, ask.file, _LISTED)
+    members = await fetch(sql.dashboard.members, ask.file, _LISTED) if row["state"] == "UNPACKED" else []
+    return FileDetail(
+        built(File, row),
+        row["has_input"],
+        [Run.of(run) for run in runs],
+        [built(Trouble, job, job=job_in_words(job)) for job in troubles],
+        [built(Attempt, attempt, job=job_in_words(attempt)) for attempt in attempts],
+        [built(File, member) for member in members],
+    )
+
+
+async def file_row(call: Call, file_id: UUID) -> Row:
+    return found(await call.db.row(sql.dashboard.file, file_id), f"file {file_id}")
+
+
+def job_in_words(row: Row) -> str:
+    detail: Mapping[str, Any] = row["detail"]
+    if "first" not in detail:
+        return f"{row['kind']} {detail.get('output', '')}".strip()
+    first, last = detail["first"], detail["last"]
+    return f"{row['kind']} " + (f"record {first:,}" if first == last else f"records {first:,} to {last:,}")
+
+
+class Delivery(msgspec.Struct):
+    address: str
+    state: Literal["WAITING", "DELIVERED", "UNKNOWN"]
+    resent: bool
+    ended_at: datetime | None
+
+
+class Document(msgspec.Struct):
+    """A rendered output. `position` is 0 for a whole file's, else that of its first record."""
+
+    id: UUID
+    name: str
+    position: int
+    provisional: bool
+    size: int
+    deliveries: list[Delivery]
+
+
+class Documents(msgspec.Struct):
+    outputs: list[Document]
+    next: int | None
+
+
+class AskDocuments(AskRun):
+    after: Position | None = None
+    limit: Limit = 50
+
+
+async def list_outputs(call: Call, ask: AskDocuments) -> Documents:
+    """A run's outputs and where they went, by position. A page never ends within one position."""
+    await show_run(call, ask)
+    db, after = call.db, -1 if ask.after is None else ask.after
+    rows = await db.fetch(sql.dashboard.documents, ask.run, after, ask.limit)
+    documents = {row["id"]: built(Document, row, deliveries=[]) for row in rows}
+    for row in await db.fetch(sql.dashboard.deliveries, list(documents)):
+        documents[row["output_id"]].deliveries.append(built(Delivery, row, address=address_of(row)))
+    last = rows[-1]["position"] if rows else None
+    more = await db.value(sql.dashboard.has_documents_after, ask.run, last)
+    return Documents(sorted(documents.values(), key=lambda d: (d.position, d.name)), last if more else None)
+
+
+def address_of(delivery: Row) -> str:
+    return names.shown(str(Address(delivery["connection"], os.fsdecode(delivery["path"]))))

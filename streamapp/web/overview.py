@@ -1,0 +1,92 @@
+"""The whole service at a glance: counts per state, and records over time."""
+
+import asyncio
+from collections import Counter
+from datetime import UTC, datetime, timedelta
+from typing import Literal
+
+import msgspec
+
+from streamapp.states import AFTER_STEPS, BEFORE_STEPS, ENDED, FAILED, Stage
+from streamapp.store import sql
+from streamapp.store.database import Row
+from streamapp.web.calls import Ask, Call
+from streamapp.web.files import FILE_STATES, AskFiles, File, file_counts, file_page
+
+Period = Literal["hour", "day", "week", "month"]
+_BUCKETS: dict[Period, tuple[timedelta, int]] = {
+    "hour": (timedelta(minutes=1), 60),
+    "day": (timedelta(minutes=30), 48),
+    "week": (timedelta(hours=3), 56),
+    "month": (timedelta(days=1), 30),
+}
+_RULES, _RECENT_FILES = 6, 10
+
+
+class Bucket(msgspec.Struct):
+    """A run's records count where it ended or, while it is open, where it last changed."""
+
+    start: datetime
+    accepted: int
+    rejected: int
+
+
+class Overview(msgspec.Struct):
+    """`files` and `records` count all that is stored, by state. `throughput` and `rules` cover the period."""
+
+    files: dict[str, int]
+    records: dict[str, int]
+    throughput: list[Bucket]
+    rules: dict[str, int]
+    recent: list[File]
+
+
+class AskOverview(Ask):
+    period: Period = "day"
+
+
+async def show_overview(call: Call, ask: AskOverview) -> Overview:
+    """Counts per state, throughput, the rules that reject most, and the newest files."""
+    width, count = _BUCKETS[ask.period]
+    now = datetime.now(UTC)
+    start = now - (now - datetime.fromtimestamp(0, UTC)) % width - width * (count - 1)
+    counts, (buckets, rules, open_runs, recent) = await asyncio.gather(
+        file_counts(call, AskFiles()), _the_rest(call, start, width)
+    )
+    sums = {row["start"]: (row["accepted"], row["rejected"]) for row in buckets}
+    starts = (start + width * number for number in range(count))
+    return Overview(
+        files={state: counts[state]["files"] if state in counts else 0 for state in FILE_STATES},
+        records=_records_by_state(call, counts, open_runs),
+        throughput=[Bucket(moment, *sums.get(moment, (0, 0))) for moment in starts],
+        rules=dict(map(tuple, rules)),
+        recent=recent,
+    )
+
+
+async def _the_rest(
+    call: Call, start: datetime, width: timedelta
+) -> tuple[list[Row], list[Row], list[Row], list[File]]:
+    return (
+        await call.db.fetch(sql.dashboard.throughput, start, width),
+        await call.db.fetch(sql.dashboard.top_rules, start, _RULES),
+        await call.db.fetch(sql.dashboard.open_runs),
+        (await file_page(call, AskFiles(limit=_RECENT_FILES)))[0],
+    )
+
+
+def _records_by_state(call: Call, files: dict[str, Row], open_runs: list[Row]) -> dict[str, int]:
+    """From the counts of the runs, without reading a record."""
+    own = (state for served in call.engine.pipelines.values() for state in served.loaded.pipeline.steps)
+    stored = (state for run in open_runs for state in run["states"])
+    counts = Counter(dict.fromkeys((*BEFORE_STEPS, *own, *stored, *AFTER_STEPS, "REJECTED", FAILED), 0))
+    for row in (files[state] for state in ENDED if state in files):
+        counts.update({"COMPLETED": row["accepted"], "REJECTED": row["rejected"], FAILED: row["failed"]})
+    for run in open_runs:
+        after_steps = "RENDERED" if run["stage"] == Stage.DELIVERING else ["PERSISTED", *run["states"]][-1]
+        counts[after_steps] += run["accepted"]
+        counts["PERSISTED"] += (
+            run["records"] - run["accepted"] - run["rejected"] - run["failed"] - run["stuck"]
+        )
+        counts.update({"REJECTED": run["rejected"], FAILED: run["failed"] + run["stuck"]})
+    return dict(counts)

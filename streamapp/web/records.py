@@ -1,0 +1,143 @@
+"""Records: a run's, one with its story, and the search."""
+
+import json
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from datetime import datetime
+from typing import Any, Literal
+from uuid import UUID
+
+import msgspec
+
+from streamapp.operate.stories import Story, find_files, find_key, story_of
+from streamapp.pipeline.model import Violation
+from streamapp.pipeline.rows import Summary
+from streamapp.store import sql
+from streamapp.store.database import Row
+from streamapp.web.calls import Ask, Call, Limit, Position, Text, built, found, paged
+from streamapp.web.files import AskRun, File, Run, show_run
+
+_PAGES_AT_ONCE = 256
+
+
+class Record(msgspec.Struct):
+    """`key` is the value of its first Key field."""
+
+    position: int
+    kind: str
+    key: Any
+    state: str
+    fields: dict[str, Any]
+    violations: list[Violation]
+
+
+class Records(msgspec.Struct):
+    records: list[Record]
+    next: int | None
+
+
+class AskRecords(AskRun):
+    only: Literal["accepted", "rejected"] | None = None
+    rule: Text | None = None
+    after: Position = 0
+    limit: Limit = 50
+
+
+async def list_records(call: Call, ask: AskRecords) -> Records:
+    """A run's processed records in file order. `rule` keeps those that it rejects."""
+    records: list[Record] = []
+    async with aclosing(record_pages(call, await show_run(call, ask), ask, ask.limit + 1)) as pages:
+        async for page in pages:
+            records += page
+            if len(records) > ask.limit:
+                break
+    return Records(*paged(records, ask.limit, "position"))
+
+
+async def record_pages(
+    call: Call, run: Run, ask: AskRecords, most: int | None = None
+) -> AsyncGenerator[list[Record], None]:
+    """Reads only the pages whose summary allows a match: a large file may have a single rejection."""
+    db, cursor = call.db, (-1, 0)
+    shapes = {
+        row["kind"]: row["fields"] for row in await db.fetch(sql.dashboard.shapes, run.pipeline, run.code)
+    }
+    rejected = ask.only == "rejected" if ask.only else True if ask.rule else None
+    while pages := await db.fetch(sql.dashboard.pages, run.id, *cursor, ask.after, _PAGES_AT_ONCE):
+        for page in pages:
+            if rejected is None or _may_match(run, page, rejected, ask.rule):
+                rows = await db.fetch(
+                    sql.dashboard.records, run.id, page["id"], ask.after, rejected, ask.rule, most
+                )
+                yield [_record(row, shapes[row["kind"]]) for row in rows]
+        cursor = (pages[-1]["chunk"], pages[-1]["first"])
+
+
+def _may_match(run: Run, page: Row, rejected: bool, rule: str | None) -> bool:
+    summary = msgspec.msgpack.decode(page["summary"], type=Summary)
+    if not rejected:
+        return not run.rejection and any(tally.accepted.count for tally in summary.tallies)
+    if rule is None:
+        return bool(run.rejection or page["overruled"] or page["failed"] or summary.reasons)
+    on_file = any(violation.rule == rule for violation in run.violations)
+    return rule in run.reasons and (on_file or page["overruled"] or rule in summary.reasons)
+
+
+def _record(row: Row, shape: list[dict[str, Any]]) -> Record:
+    fields = dict(zip((field["name"] for field in shape), json.loads(row["fields"]), strict=True))
+    key = next((fields[field["name"]] for field in shape if field["key"]), None)
+    violations = msgspec.convert(row["violations"], list[Violation])
+    return built(Record, row, key=key, fields=fields, violations=violations)
+
+
+class AskRecord(AskRun):
+    position: Position
+
+
+async def show_record(call: Call, ask: AskRecord) -> Story:
+    """A record's fields, violations, history and XML."""
+    story = await story_of(call.db, ask.run, ask.position)
+    return found(story, f"processed record {ask.position} in the run {ask.run}")
+
+
+class Hit(msgspec.Struct):
+    """A record, or with `is_group` the group of the records `position` to `last`, which has no `state`."""
+
+    run_id: UUID
+    file_id: UUID
+    file_name: str
+    sender: str
+    received_at: datetime
+    is_newest_run: bool
+    kind: str
+    is_group: bool
+    position: int
+    last: int
+    state: str | None
+    rules: list[str]
+
+
+class Findings(msgspec.Struct):
+    records: list[Hit]
+    files: list[File]
+
+
+class AskSearch(Ask):
+    q: Text = ""
+    limit: Limit = 50
+
+
+async def search(call: Call, ask: AskSearch) -> Findings:
+    """Records and groups by the whole value of a Key field; files by name, correlation id or run id."""
+    if not (text := ask.q.strip()):
+        return Findings([], [])
+    matches = await find_key(call.db, text, ask.limit)
+    if not matches and text != ask.q:  # a field with `strip=False` keeps its padding
+        matches = await find_key(call.db, ask.q, ask.limit)
+    hits = []
+    for match in matches:
+        position = None if match.is_group else match.position
+        if row := await call.db.row(sql.dashboard.hit, match.run_id, position):
+            rules = [found["rule"] for found in row["violations"] or () if not found.get("warning")]
+            hits.append(built(Hit, match._asdict() | dict(row), rules=rules))
+    return Findings(hits, [built(File, row) for row in await find_files(call.db, text, ask.limit)])

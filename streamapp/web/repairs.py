@@ -1,0 +1,112 @@
+"""Retry, resend and replay, each with a record of who asked, and what a replay has changed."""
+
+from uuid import UUID
+
+import msgspec
+
+from streamapp.operate.diff import Diff, diff
+from streamapp.operate.replay import replay
+from streamapp.operate.resend import delivering_run, resend
+from streamapp.operate.retry import retry
+from streamapp.store import sql
+from streamapp.web.activity import recorded
+from streamapp.web.calls import Ask, AskFile, Call, Limit, RefusedError, Text
+from streamapp.web.display import counted
+from streamapp.web.files import AskRun, address_of, file_row, show_run
+
+
+class Retried(msgspec.Struct):
+    jobs: int
+
+
+async def retry_all(call: Call, ask: Ask) -> Retried:
+    """Gives every dead letter new attempts."""
+    return await _retry(call, None)
+
+
+async def retry_file(call: Call, ask: AskFile) -> Retried:
+    """Gives a file's dead letters new attempts. What is done is not done again."""
+    await file_row(call, ask.file)
+    return await _retry(call, ask.file)
+
+
+async def _retry(call: Call, file_id: UUID | None) -> Retried:
+    async with recorded(call, "retry", file_id) as entry:
+        jobs = await retry(call.engine, file_id)
+        entry.outcome = f"{counted(jobs, 'job')} resumed."
+    return Retried(jobs)
+
+
+class AskResend(AskFile):
+    output: Text | None = None
+
+
+class Resent(msgspec.Struct):
+    deliveries: int
+
+
+async def resend_file(call: Call, ask: AskResend) -> Resent:
+    """Delivers the output of that name again, or all. Where deliveries are unknown, only those."""
+    await file_row(call, ask.file)
+    async with recorded(call, "resend", ask.file) as entry:
+        deliveries = await resend(call.engine, ask.file, ask.output)
+        entry.outcome = (
+            f"{counted(deliveries, 'copy', 'copies')} of {ask.output or 'the outputs'} on the way."
+        )
+    return Resent(deliveries)
+
+
+class ResendChoice(msgspec.Struct):
+    """`addresses` are those of the output's first document."""
+
+    name: str
+    only_unknown: bool
+    has_parts: bool
+    addresses: list[str]
+
+
+async def resend_choices(call: Call, file_id: UUID) -> list[ResendChoice]:
+    async with call.db.connection() as connection:
+        run = await delivering_run(connection, file_id)
+    went = await call.db.fetch(sql.outputs.destinations, [run.id])
+    choices = []
+    for output in await call.db.fetch(sql.mending.delivered_outputs, run.id):
+        own = [row for row in went if row["name"] == output["name"]]
+        has_parts = any(row["position"] for row in own)
+        if output["unknown"] and not has_parts:
+            own = [row for row in own if row["state"] == "UNKNOWN"]
+        choices.append(ResendChoice(output["name"], output["unknown"], has_parts, [*map(address_of, own)]))
+    return choices
+
+
+class AskReplay(AskFile):
+    deliver: bool = False
+    compare: bool = False
+
+
+class Replayed(msgspec.Struct):
+    run_id: UUID
+
+
+async def replay_file(call: Call, ask: AskReplay) -> Replayed:
+    """Starts a new run under today's rules. With `compare`, its results do not become the file's."""
+    if ask.deliver and ask.compare:
+        raise RefusedError(400, "The parameters deliver and compare exclude each other.")
+    await file_row(call, ask.file)
+    async with recorded(call, "replay", ask.file) as entry:
+        run_id = await replay(call.engine, ask.file, deliver=ask.deliver, compare=ask.compare)
+        how = "only compares" if ask.compare else "delivers" if ask.deliver else "delivers nothing"
+        entry.outcome = f"Started the run {run_id}, which {how}."
+    return Replayed(run_id)
+
+
+class AskDiff(AskRun):
+    old: UUID
+    limit: Limit = 100
+
+
+async def show_diff(call: Call, ask: AskDiff) -> Diff:
+    """What differs from the run `old` of the same file."""
+    for run in (ask.run, ask.old):
+        await show_run(call, AskRun(run=run))
+    return await diff(call.db, ask.old, ask.run, ask.limit)

@@ -1,0 +1,79 @@
+"""Takes a file from the body of a request, piece by piece."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+import msgspec
+from aiohttp import web
+
+from streamapp.ids import uuid7
+from streamapp.ingest.persist import Received, persist
+from streamapp.ingest.spool import spooled
+from streamapp.web.activity import recorded
+from streamapp.web.calls import Ask, Call, RefusedError, Text, built
+from streamapp.web.files import File, file_row
+
+_Name = Annotated[str, msgspec.Meta(max_length=255, pattern=r"^[^\x00-\x1f\x7f]*$(?!\n)")]
+_PIECE_BYTES = 2**19
+_SILENT_SECONDS = 60
+
+
+class AskUpload(Ask):
+    name: _Name
+    pipeline: Text | None = None
+    sender: _Name = ""
+
+
+async def upload(call: Call, ask: AskUpload) -> File:
+    """Stores the body as a file and starts its run. `pipeline` may be left out if there is only one."""
+    engine, request = call.engine, call.request
+    pipeline = ask.pipeline or (next(iter(engine.pipelines)) if len(engine.pipelines) == 1 else "")
+    if pipeline not in engine.pipelines:
+        raise RefusedError(400, f"The parameter pipeline must be one of: {', '.join(engine.pipelines)}.")
+    if request.content_type.startswith("multipart/"):
+        raise RefusedError(
+            415, "Send the file itself as the body, as `curl -X POST -T FILE` does, not a form."
+        )
+    _check_size(call, request.content_length or 0)
+    file = Received(uuid7(), pipeline, ask.sender, ask.name, f"upload by {call.caller.name}")
+    async with recorded(call, "upload", file.id) as entry:
+        async with (
+            spooled(engine.served(pipeline), file.name, _pieces(call)) as content,
+            call.db.transaction() as connection,
+        ):
+            await persist(engine, connection, file, content)
+        entry.outcome = f"Stored for {pipeline}."
+    return built(File, await file_row(call, file.id))
+
+
+async def _pieces(call: Call) -> AsyncIterator[bytes]:
+    """Large ones, because each is compressed and stored on its own."""
+    size, piece = 0, bytearray()
+    while received := await _receive(call.request):
+        size += len(received)
+        _check_size(call, size)
+        piece += received
+        if len(piece) >= _PIECE_BYTES:
+            yield bytes(piece)
+            piece.clear()
+    yield bytes(piece)
+
+
+async def _receive(request: web.Request) -> bytes:
+    try:
+        async with asyncio.timeout(_SILENT_SECONDS):
+            return await request.content.readany()
+    except TimeoutError:
+        raise RefusedError(
+            408, f"The upload was silent for {_SILENT_SECONDS} s. Nothing is stored."
+        ) from None
+    except (ConnectionError, web.RequestPayloadError):
+        raise RefusedError(400, "The upload broke off. Nothing is stored.") from None
+
+
+def _check_size(call: Call, size: int) -> None:
+    if size > (limit := call.engine.config.web.max_upload_mb) * 2**20:
+        raise RefusedError(
+            413, f"An upload may have {limit:,} MB at most. `max_upload_mb` under [web] sets this."
+        )
