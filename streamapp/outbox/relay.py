@@ -8,6 +8,7 @@ import msgspec
 
 from streamapp import faults
 from streamapp.engine import SERVICE, Engine
+from streamapp.errors import OutageError, StreamappError
 from streamapp.outbox.jobs import NEVER_SENT, branch_kinds, branch_of, topic_of
 from streamapp.outbox.messages import VERSIONED, DeadLetter, JobMessage, RunEvent
 from streamapp.outbox.wakeups import Bell
@@ -31,6 +32,7 @@ class Relay:
         self._broker: Broker = engine.connections.broker
         self._job_is_due, self._run_has_changed = job_is_due, run_has_changed
         self._turns = Counter[str]()
+        self._largest_chunk = _MAX_CHUNK_BYTES
 
     async def run(self) -> None:
         async with held(self._db, f"relay of {self._engine.owner}"):
@@ -43,7 +45,7 @@ class Relay:
         pause = tick = float(self._engine.config.jobs.tick)
         while True:
             if rows := await self._db.fetch(
-                sql.jobs.to_send, self._engine.owner, NEVER_SENT, _MAX_CHUNK_BYTES
+                sql.jobs.to_send, self._engine.owner, NEVER_SENT, self._largest_chunk
             ):
                 places = await asyncio.gather(*map(self._send, rows))
                 faults.reach("relay.sent")
@@ -63,7 +65,13 @@ class Relay:
         )
         key = f"{job['run_id']}/{job['detail'].get('chunk', job['kind'])}"
         partition = self._turns[topic] % partitions
-        return await self._broker.send(topic, key, job["chunk"] or b"", message.headers(), partition)
+        chunk = job["chunk"] or b""
+        try:
+            return await self._broker.send(topic, key, chunk, message.headers(), partition)
+        except StreamappError as error:
+            if chunk and not isinstance(error, OutageError):  # the broker's limit may be lower than ours
+                self._largest_chunk = min(self._largest_chunk, len(chunk) - 1)
+            raise
 
     async def _resend_jobs(self) -> None:
         """Whatever Kafka or Faust has dropped is late, not lost."""

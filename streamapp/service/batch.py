@@ -33,7 +33,7 @@ from streamapp.store import sql
 from streamapp.store.database import Connection, Row
 from streamapp.store.locks import held
 from streamapp.store.migrate import migrate
-from streamapp.store.runs import Plan, RunRow
+from streamapp.store.runs import OnlyChunk, Plan, RunRow
 
 T = TypeVar("T")
 
@@ -50,7 +50,13 @@ class Batch:
         self._open: deque[UUID] = deque()
 
     async def start(
-        self, connection: Connection, served: Served, file_id: UUID, name: str, plan: Plan
+        self,
+        connection: Connection,
+        served: Served,
+        file_id: UUID,
+        name: str,
+        plan: Plan,
+        chunk: OnlyChunk | None = None,
     ) -> UUID:
         """Starts a run, or takes over the same one from a command that was killed or had dead letters."""
         for run in map(RunRow.of, await connection.fetch(sql.runs.open_of_file, file_id)):
@@ -61,7 +67,7 @@ class Batch:
                 return run.id
             if run.plan.compares == plan.compares:
                 await supersede(connection, run)
-        return await start_run(connection, self.engine.owner, served.version, file_id, name, plan)
+        return await start_run(connection, self.engine.owner, served.version, file_id, name, plan, chunk)
 
     async def adopt(self, connection: Connection, run: RunRow) -> None:
         await connection.execute(sql.runs.adopt, run.id, self.engine.owner, run.owner, run.file_id)

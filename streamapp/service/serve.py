@@ -19,6 +19,10 @@ _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 async def serve(
     config: Config, pipelines: dict[str, Served], roles: Sequence[str], *, kafka: bool, workers: int | None
 ) -> None:
+    if not roles or "status" in roles:
+        from streamapp.web.access import check_settings  # aiohttp is slow to import
+
+        check_settings(config)
     async with open_engine(config, pipelines, kafka=kafka) as engine:
         refuse_mistakes(engine)
         await migrate(engine.db)

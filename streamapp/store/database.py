@@ -28,10 +28,13 @@ _REFUSED = (asyncpg.InvalidAuthorizationSpecificationError, asyncpg.InvalidCatal
 
 
 class Database:
-    """A pool that connects on demand. `lease` bounds how long a frozen process can hold a lock."""
+    """A pool that connects on demand. `lease` bounds how long a frozen process can hold a lock.
 
-    def __init__(self, url: str, lease: float) -> None:
-        self._url, self.lease = url, lease
+    With `generic_plans` a statement is planned once, which suits jobs and not searches with optional filters.
+    """
+
+    def __init__(self, url: str, lease: float, *, generic_plans: bool = False) -> None:
+        self._url, self.lease, self._generic_plans = url, lease, generic_plans
         self._idle: list[Connection] = []
         self._busy: set[Connection] = set()
         self._slots = asyncio.Semaphore(_MAX_CONNECTIONS)
@@ -44,6 +47,7 @@ class Database:
             "idle_in_transaction_session_timeout": str(int(self.lease * 1000)),
             "tcp_keepalives_idle": "60",  # or a firewall forgets the pool's spare connections
             "jit": "off",
+            "plan_cache_mode": "force_generic_plan" if self._generic_plans else "auto",
             # Jobs and records grow a thousandfold between two runs of ANALYZE, and plans are cached.
             "enable_seqscan": "off",
         }

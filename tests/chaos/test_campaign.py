@@ -1,0 +1,28 @@
+"""A short slice of the fault campaign, and its judge."""
+
+from random import Random
+
+from tests.chaos.campaign import campaign
+from tests.chaos.mishaps import MISHAPS
+from tests.chaos.partner import Partner
+
+
+def test_one_fault_of_each_kind_loses_and_doubles_nothing(tmp_path):
+    verdict = campaign(tmp_path, len(MISHAPS), seed=1)
+    assert verdict.complaints == []
+    assert set(verdict.faults) == set(MISHAPS)
+
+
+def test_the_judge_sees_what_is_missing_doubled_wrong_or_stray(tmp_path):
+    partner = Partner([tmp_path], tmp_path / "collected", Random(1))
+    partner.upload()
+    for name in ("lot1.result.xml", "lot1.result.xml", "lot1.result.2.xml"):
+        (tmp_path / "out" / name).write_text("<result/>")
+        partner.collect()
+    assert list(partner.complaints()) == [
+        "lot1.result.xml was delivered 2 times.",
+        "lot1.result.xml is wrong.",
+        "lot1.receipt.xml was delivered 0 times.",
+        "lot1.xml was not moved to the archive, whole and once.",
+        "lot1.result.2.xml was delivered, and answers no file.",
+    ]
