@@ -9,7 +9,7 @@ from streamapp.local.server import free_port
 from tests.chaos import traps
 from tests.chaos.servers import Servers
 from tests.servers import asyncssh_server, link_to
-from tests.system.project import Project, query
+from tests.system.project import Project, Session
 
 _CONFIGURATION = """
 settle = 0
@@ -33,15 +33,17 @@ timeout = 5
 class Cluster:
     def __init__(self, stack, folder, code):
         self.servers = stack.enter_context(Servers(folder / "servers"))
-        self._database_url, self.broker_url = self.servers.start_both()
+        database_url, self.broker_url = self.servers.start_both()
+        self._session = stack.enter_context(closing(Session(database_url)))
         sftp = stack.enter_context(asyncssh_server(folder / "bank"))
-        address = urlsplit(self._database_url)
+        address = urlsplit(database_url)
         ports = {"postgres": address.port, "sftp": sftp.port}
         self.links = {name: stack.enter_context(link_to(port)) for name, port in ports.items()}
-        linked = self._database_url.replace(f":{address.port}/", f":{self.links['postgres'].port}/")
+        linked = database_url.replace(f":{address.port}/", f":{self.links['postgres'].port}/")
         self.project = project = Project(folder / "project", {})
         project.folder.mkdir()
         project.set(database_url=linked, broker_url=self.broker_url, kafka__partitions=4, log_format="text")
+        project.set(web__port=free_port(), web__probes=False)
         project.write("known_hosts", (sftp.keys / "known_hosts").read_text())
         login = {"url": sftp.via(self.links["sftp"].port).url, "key_file": sftp.options["key_file"]}
         traps.set_up(project, code, _CONFIGURATION.format(**login))
@@ -58,13 +60,12 @@ class Cluster:
                 self.members[number] = (roles, self._serve(roles))
 
     def _serve(self, roles):
-        self.project.set(web__port=free_port())
         return self.project.start("serve", *(f"--role={role}" for role in roles))
 
     def query(self, statement, *arguments):
         """Past the link. None while the database is down or empty."""
         try:
-            return query(self._database_url, statement, *arguments)
+            return self._session.query(statement, *arguments)
         except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError):
             return None
 

@@ -14,7 +14,7 @@ from tests.system.project import until
 
 KINDS = ("receive", "split", "archive", "process", "check", "render", "deliver", "notify")
 WITH_KAFKA = {"relay.sent", "message.received", "publish.claimed", "publish.worked", "publish.finished"}
-ELSEWHERE = {"archive.copied"}  # needs a second place
+ELSEWHERE = {"archive.copied", "topic.stored", "purge.dropped"}  # off the way of a file from a folder
 
 
 def named_in_source():

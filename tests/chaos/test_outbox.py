@@ -29,7 +29,8 @@ from tests.system.project import until
 
 CHUNK = {"chunk": 1, "first": 1, "last": 1}
 A_FILE = """
-INSERT INTO files (id, pipeline, sender, name, origin, size, state) VALUES ($1, 'items', '', 'a', '', 1, 'PERSISTED')
+INSERT INTO files (id, pipeline, sender, name, origin, size, state)
+VALUES ($1, 'items', '', 'a', '', 1, 'PERSISTED')
 """
 
 

@@ -6,7 +6,6 @@ import os
 import signal
 from random import Random
 
-from streamapp.local.server import free_port
 from tests.chaos import traps
 from tests.chaos.support import GATES, Gate, assert_right, brisk, broker_of, messages_on, read_topic
 from tests.system import items
@@ -20,7 +19,7 @@ RETURNING id
 
 
 def serve(project, transport, *roles):
-    project.set(web__port=free_port())
+    project.set(web__probes=False)
     running = project.start("serve", transport, *(f"--role={role}" for role in roles))
     until(lambda: project.query("SELECT FROM workers WHERE pid = $1", running.pid), what=f"{roles} to start")
     return running

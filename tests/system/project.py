@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import asyncpg
@@ -19,23 +19,53 @@ COMMAND = str(Path(sys.executable).with_name("streamapp"))
 
 def until(condition, seconds=60, what=None):
     """The first true value of `condition`."""
-    deadline = time.monotonic() + seconds
+    deadline, pause = time.monotonic() + seconds, 0.02
     while not (value := condition()):
         assert time.monotonic() < deadline, f"Waited {seconds} s for {what or condition}."
-        time.sleep(0.03)
+        time.sleep(pause := min(pause * 1.2, 0.2))
     return value
 
 
-def query(url, statement, *arguments):
-    async def ask():
-        connection = await asyncpg.connect(url, server_settings={"search_path": "streamapp"})
-        try:
-            return [dict(row) for row in await connection.fetch(statement, *arguments)]
-        finally:
-            await connection.close()
+class Session:
+    """Keeps its connection, because logging in for each poll takes more time than the product does."""
 
-    with ThreadPoolExecutor(1) as thread:  # so that async tests can call it too
-        return thread.submit(asyncio.run, ask()).result()
+    def __init__(self, url):
+        self.url, self._connection = url, None
+        self._thread = ThreadPoolExecutor(1)  # so that async tests can use it too
+        self._loop = asyncio.new_event_loop()
+
+    def query(self, statement, *arguments):
+        return self._run(self._ask(statement, arguments))
+
+    def close(self):
+        self._run(self._hang_up())
+        self._thread.shutdown()
+        self._loop.close()
+
+    def _run(self, coroutine):
+        return self._thread.submit(self._loop.run_until_complete, coroutine).result()
+
+    async def _ask(self, statement, arguments):
+        try:
+            if self._connection:
+                await self._connection.execute("SELECT")
+        except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError):
+            await self._hang_up()  # the server has been away
+        self._connection = self._connection or await asyncpg.connect(
+            self.url, statement_cache_size=0, server_settings={"search_path": "streamapp"}
+        )
+        return [dict(row) for row in await self._connection.fetch(statement, *arguments)]
+
+    async def _hang_up(self):
+        if self._connection:
+            self._connection.terminate()
+            await asyncio.sleep(0)  # lets the loop close the socket
+        self._connection = None
+
+
+def query(url, statement, *arguments):
+    with closing(Session(url)) as session:
+        return session.query(statement, *arguments)
 
 
 class Running:
@@ -72,7 +102,7 @@ class Running:
 
 class Project:
     def __init__(self, folder, environment):
-        self.folder, self._started = folder, []
+        self.folder, self._started, self._sessions = folder, [], {}
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("STREAMAPP_")}
         self.environment = inherited | {"AWS_EC2_METADATA_DISABLED": "true"} | environment
 
@@ -106,8 +136,10 @@ class Project:
         return self._started[-1]
 
     def query(self, statement, *arguments):
+        if (url := self.environment["STREAMAPP_DATABASE_URL"]) not in self._sessions:
+            self._sessions[url] = Session(url)
         try:
-            return query(self.environment["STREAMAPP_DATABASE_URL"], statement, *arguments)
+            return self._sessions[url].query(statement, *arguments)
         except asyncpg.UndefinedTableError:  # the command has not migrated yet
             return []
 
@@ -131,6 +163,8 @@ class Project:
         until(lambda: self.value("SELECT count(*) FROM jobs WHERE state <> 'DEAD'") == 0, seconds, "no jobs")
 
     def close(self):
+        while self._sessions:
+            self._sessions.popitem()[1].close()
         for running in self._started:
             running.kill()
             print(running.output)  # pytest shows it when the test has failed
