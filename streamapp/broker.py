@@ -8,14 +8,17 @@ from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.conn import collect_hosts, create_conn
 from aiokafka.errors import (
-    AuthenticationFailedError,
     CommitFailedError,
     IllegalStateError,
     KafkaConnectionError,
     KafkaError,
     KafkaTimeoutError,
+    SaslAuthenticationFailed,
     TopicAlreadyExistsError,
+    UnknownTopicOrPartitionError,
+    UnsupportedSaslMechanismError,
     for_code,
 )
 
@@ -71,15 +74,32 @@ class Cluster:
         try:
             async with asyncio.timeout(_PATIENCE + 5):
                 yield
-        except AuthenticationFailedError:
-            raise UsageError(f"Kafka at {self.servers[0]} refuses the user or password.") from None
         except (KafkaError, OSError) as error:
+            if "Unable to bootstrap" in str(error):
+                await self._try_login()
             if isinstance(error, KafkaConnectionError | KafkaTimeoutError | OSError) or error.retriable:
                 hint = "Check its address, and the TLS and SASL settings."
                 raise OutageError(
                     f"Kafka at {self.servers[0]} does not answer: {error!r}.", hint=hint
                 ) from None
             raise StreamappError(f"Kafka at {self.servers[0]} refuses: {error!r}.") from None
+
+    async def _try_login(self) -> None:
+        """aiokafka gives one error for all that can go wrong at the start. One more try shows the cause."""
+        options, name = self.client_options(), f"Kafka at {self.servers[0]}"
+        ((host, port, _),) = collect_hosts(self.servers[:1])
+        del options["bootstrap_servers"]
+        try:
+            (await asyncio.wait_for(create_conn(host, port, **options), _SILENCE)).close()
+        except SaslAuthenticationFailed:
+            raise UsageError(f"{name} refuses the user or password.") from None
+        except UnsupportedSaslMechanismError:
+            raise UsageError(f"{name} does not take the mechanism {self.login.mechanism}.") from None
+        except ssl.SSLCertVerificationError as error:
+            message = f"The certificate of {name} is not trusted: {error.verify_message}."
+            raise UsageError(message, hint="Check the host, or set ca_file.") from None
+        except (KafkaError, OSError):
+            return
 
     async def send(
         self,
@@ -92,6 +112,7 @@ class Cluster:
         """Returns partition and offset, once the broker has confirmed them."""
         encoded = [(name, text.encode()) for name, text in headers.items()]
         producer = await self._connected()
+        await self.partitions(topic)  # so that a missing topic does not cost the others their producer
         try:
             async with self.answering():
                 sent = await producer.send_and_wait(topic, value, key.encode(), partition, headers=encoded)
@@ -102,8 +123,14 @@ class Cluster:
         return sent.partition, sent.offset
 
     async def partitions(self, topic: str) -> int:
+        producer = await self._connected()
         async with self.answering():
-            return len(await (await self._connected()).partitions_for(topic))
+            try:
+                return len(await producer.partitions_for(topic))
+            except UnknownTopicOrPartitionError:
+                raise OutageError(
+                    f"Kafka at {self.servers[0]} has no topic {topic}.", hint="Create it."
+                ) from None
 
     async def _connected(self) -> AIOKafkaProducer:
         async with self._connecting, self.answering():

@@ -1,0 +1,149 @@
+"""What `check` says of a project, and what `serve` refuses at its start."""
+
+from pathlib import Path
+
+import pytest
+
+from streamapp.config import read_config
+from streamapp.service.checkup import checkup
+from tests.partners.support import configure, connection, folders, names_in
+from tests.servers import smtp_server, webhook_server
+from tests.servers.running import free_ports
+from tests.system import items
+from tests.system.project import Project
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+OUTPUTS = 'outputs = {"result": Output("result.xml.j2"), "each": Output(per="record"), "receipt": Receipt()}'
+LOOP = "<r>{%% for item in accepted %%}%s{%% endfor %%}</r>"
+
+
+@pytest.fixture
+def project(tmp_path):
+    project = Project(tmp_path, {})
+    project.write("items.py", items.PIPELINE % OUTPUTS)
+    project.write("result.xml.j2", LOOP % "<i>{{ item.lot.name }} {{ item.fee }}</i>")
+    (project / "items/in").mkdir(parents=True)
+    return project
+
+
+async def to_mend(project, connections=None, samples=(), **settings):
+    configure(project, connections, items=folders("items") | settings)
+    findings = await checkup(read_config(project / "streamapp.toml", project.environment), samples)
+    return [f"{finding.subject}: {finding.text}" for finding in findings if finding.error]
+
+
+def test_a_sound_project_passes_and_stays_as_it_is(project):
+    with webhook_server(tls=True) as webhook, smtp_server() as mail:
+        configure(
+            project,
+            {"ledger": connection(webhook), "ops": connection(mail)},
+            items=folders("items", notify=["ledger", "ops"]),
+            sepa=folders("items", use="sepa"),
+            catalogue={"use": EXAMPLES / "catalogue/pipeline.py"},
+        )
+        output = project.cli("check").stdout
+    assert "ok    sepa, template of receipt\n" in output
+    assert output.endswith("Nothing to mend.\n")
+    assert (webhook.requests, mail.messages, names_in(project / "items")) == ([], [], ["in"])
+    assert not (project / ".streamapp").exists()
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"source": "items/inn/*.xml"}, "There is no folder"),
+        ({"source": "items/{partner}/*.xml"}, "It may name {sender}"),
+        ({"source": "bank:/in/*.xml"}, "Add [connections.bank]"),
+        ({"source": "kafka:in/*"}, "names no topic"),
+        ({"use": "other.py"}, "does not exist"),
+        ({"outputs": {"result": "items/in/"}}, "lands in the pipeline's own source"),
+        ({"outputs": {"result": "items/out/../in/{run.id}.xml"}}, "lands in the pipeline's own source"),
+        ({"archive": "items/in"}, "lands in the pipeline's own source"),
+        ({"outputs": {"result": "items.py/out/"}}, "items.py is a file"),
+        ({"outputs": {"result": "out/{file.stme}.xml"}}, "unknown field {file.stme}"),
+        ({"outputs": {"result": "out/{file}.xml"}}, "unknown field {file}"),
+        ({"outputs": {"result": "out/{}.xml"}}, "unknown field {}"),
+        ({"outputs": {"result": "out/{record.id}.xml"}}, "unknown field {record.id}"),
+        ({"outputs": {"each": "out/{record.number}.xml"}}, "unknown field {record.number}"),
+        ({"outputs": {"result": "out/{file.stem.xml"}}, "cannot be filled in"),
+        ({"outputs": {"result": "out/{file.stem:05d}.xml"}}, "cannot be filled in"),
+        ({"archive": "archive/{run.id}/"}, "unknown field {run.id}"),
+        ({"archive": "kafka:archive"}, "is a topic"),
+        ({"notify": "ledger"}, "ledger is neither a topic nor"),
+        ({"notify": "https://127.0.0.1/a-token"}, "https://127.0.0.1 is neither"),
+    ],
+    ids=str,
+)
+async def test_a_wrong_setting_is_named(project, settings, cause):
+    (finding,) = await to_mend(project, **settings)
+    assert cause in finding
+
+
+async def test_names_may_use_all_that_the_manual_lists(project):
+    name = "{pipeline}/{sender}/{run.started_at:%Y/%m}/{output}.{record.lot.name}.{position:06}.{{{file.id}}}"
+    assert await to_mend(project, outputs={"each": name}, archive="a/{file.received_at:%Y}/{file.name}") == []
+
+
+@pytest.mark.parametrize(
+    ("template", "cause"),
+    [
+        (LOOP % "{{ item.amout }}", "has no attribute 'amout'"),
+        (LOOP % "{{ item.lot.nam }}", "has no attribute 'nam'"),
+        (LOOP % "<open>", "not well-formed"),
+        (LOOP % "{{ item.id + 1 }}", "can only concatenate"),
+        ("<r>{% for item in rejected %}{{ iten.id }}{% endfor %}</r>", "'iten' is undefined"),
+        ("<r>{% for %}</r>", "result.xml.j2, line 1"),
+    ],
+)
+async def test_a_template_that_cannot_render_is_found_without_a_sample(project, template, cause):
+    project.write("result.xml.j2", template)
+    (finding,) = await to_mend(project)
+    assert cause in finding
+
+
+async def test_a_sample_stands_in_for_the_made_up_records(project):
+    project.write("result.xml.j2", LOOP % "{{ {'lot': 'L'}[item.lot.name] }}")
+    assert "--sample items=FILE" in (await to_mend(project))[0]
+    assert await to_mend(project, samples=[("items", project.write("a.xml", items.lot(3)))]) == []
+    assert await to_mend(project, samples=[("items", project.write("b.xml", items.lot(3, "other")))])
+
+
+async def test_all_connections_are_tried_and_no_secret_is_shown(project):
+    (closed,) = free_ports(1)
+    project.set(
+        database_url=f"postgresql://me:a-secret@127.0.0.1:{closed}/db",
+        broker_url=f"kafka://127.0.0.1:{closed}",
+    )
+    project.write("items.py", items.PIPELINE % 'steps["FOUND"] = [Lookup("crm", "SELECT $1", key="id")]')
+    with smtp_server() as mail:
+        connections = {
+            "ops": connection(mail, password="a-secret"),
+            "ledger": {"url": f"http://127.0.0.1:{closed}/a-secret"},
+            "erp": {"url": project.environment["STREAMAPP_DATABASE_URL"]},
+        }
+        findings = await to_mend(project, connections)
+    subjects = [
+        "PostgreSQL",
+        "Kafka",
+        "connection ops",
+        "connection ledger",
+        "connection erp",
+        "items, look-up",
+    ]
+    assert [finding.partition(":")[0] for finding in findings] == subjects
+    assert "a-secret" not in "".join(findings)
+
+
+async def test_a_bucket_without_credentials_says_so(project, monkeypatch):
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID", raising=False)
+    (closed,) = free_ports(1)
+    (finding,) = await to_mend(
+        project, {"core": {"url": "s3://core", "endpoint": f"http://127.0.0.1:{closed}"}}
+    )
+    assert "There are no credentials" in finding
+
+
+def test_serve_refuses_a_wrong_name_at_its_start(project, database_url):
+    project.set(database_url=database_url)
+    configure(project, items=folders("items", outputs={"result": "out/{file.stme}.xml"}))
+    assert "unknown field {file.stme}" in project.cli("serve", "--no-kafka", status=2).stderr
