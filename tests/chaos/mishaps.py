@@ -126,7 +126,7 @@ MISHAPS = {
     "stop a role": (2, partial(signal_role, signal.SIGTERM)),
     "kill at a point": (12, partial(trap, "kill")),
     "freeze at a point": (14, partial(trap, "freeze")),
-    "freeze after an upload": (5, partial(trap, "freeze", point="deliver.staged")),
+    "freeze before an upload": (5, partial(trap, "freeze", point="deliver.named")),
     "drop a message": (14, partial(trap, "drop", point="message.received")),
     "double messages": (14, double_messages),
     "cut the link to PostgreSQL": (5, partial(break_link, "postgres", "cut")),
