@@ -2,13 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: demo test lint bench lock
+.PHONY: demo test lint bench chaos lock
 
 demo: .venv/installed
 	$(BIN)/streamapp run sepa examples/payments.xml --out out --kafka
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -17,7 +17,10 @@ lint: .venv/installed
 	$(BIN)/lint-imports
 
 bench: .venv/installed
-	$(BIN)/python -m bench.throughput
+	$(BIN)/python -m bench
+
+chaos: .venv/installed
+	$(BIN)/python -m tests.chaos --faults 300
 
 lock: .venv/installed
 	$(BIN)/pip install --quiet uv

@@ -62,10 +62,18 @@ def load_one(config: Config, name: str, wanted: PipelineConfig) -> Served:
 
 @asynccontextmanager
 async def open_engine(
-    config: Config, pipelines: dict[str, Served], *, owner: str = SERVICE, kafka: bool = False
+    config: Config,
+    pipelines: dict[str, Served],
+    *,
+    owner: str = SERVICE,
+    kafka: bool = False,
+    generic_plans: bool = False,
 ) -> AsyncIterator[Engine]:
     assert config.database_url, "commands start the embedded server first"
-    db, connections = Database(config.database_url, config.jobs.lease), Connections(config)
+    db, connections = (
+        Database(config.database_url, config.jobs.lease, generic_plans=generic_plans),
+        Connections(config),
+    )
     try:
         yield Engine(config, pipelines, db, connections, owner, kafka)
     finally:

@@ -13,6 +13,7 @@ from streamapp.engine import Served
 from streamapp.errors import StreamappError
 from streamapp.ids import uuid7
 from streamapp.ingest.persist import Received, plan_for, store
+from streamapp.ingest.split import only_chunk
 from streamapp.ingest.spool import spooled
 from streamapp.places import ChangedError
 from streamapp.service.batch import Batch
@@ -36,12 +37,12 @@ async def feed(
                 spooled(served, file.name, pieces) as content,
                 engine.db.transaction() as connection,
             ):
-                runs = []
+                runs, chunk = [], await only_chunk(served, plan, content)
                 for file_id, name, _ in await store(
                     engine, connection, file, content, books_duplicates=False
                 ):
                     own = msgspec.structs.replace(plan, stem=stems.claim(name))
-                    runs.append(await batch.start(connection, served, file_id, name, own))
+                    runs.append(await batch.start(connection, served, file_id, name, own, chunk))
         except ChangedError:
             raise StreamappError(
                 f"{path} has changed while it was read.", hint="Wait until it is whole."
