@@ -61,7 +61,7 @@ def topics_of(roles: Sequence[str]) -> list[str]:
 def with_branches(roles: Sequence[str], only: Sequence[str], without: Sequence[str]) -> list[str]:
     """Narrows the role `process`, which otherwise takes the chunks and every branch."""
     kept = [role for role in roles if role != "process" or not only]
-    return [*kept, *map(branch_kind, only), *map(_NOT.__add__, map(branch_kind, without))]
+    return [*kept, *map(branch_kind, only), *(_NOT + branch_kind(name) for name in without)]
 
 
 def _branches_taken(engine: Engine, roles: Sequence[str]) -> list[str]:
@@ -76,9 +76,8 @@ def _branches_taken(engine: Engine, roles: Sequence[str]) -> list[str]:
 async def working(engine: Engine, roles: Sequence[str], worker: str, wakeups: Wakeups) -> AsyncIterator[None]:
     """Works in the background while the body runs, and then drains."""
     kinds = [kind for role in roles for kind in KINDS_OF_ROLE.get(role, ())]
-    handlers = {kind: _HANDLERS[kind] for kind in kinds} | dict.fromkeys(
-        _branches_taken(engine, roles), branch
-    )
+    handlers = {kind: _HANDLERS[kind] for kind in kinds}
+    handlers.update(dict.fromkeys(_branches_taken(engine, roles), branch))
     runner = Runner(engine, worker, handlers)
     loops = _job_loops(runner, roles, wakeups) | _other_loops(engine, roles, worker, wakeups)
     tasks = [asyncio.create_task(forever(name, loop)) for name, loop in loops.items()]

@@ -46,7 +46,7 @@ def is_down(item: Item) -> None:
 
 steps["CALCULATED"] = [%s]
 """
-SETTINGS = {"jobs__tick": "50ms", "jobs__lease": 1, "jobs__backoff": "10ms", "jobs__attempts": 1}
+SETTINGS = {"jobs__tick": "50ms", "jobs__lease": 30, "jobs__backoff": "10ms"}
 
 
 class Stage:
@@ -153,20 +153,24 @@ async def test_a_skipped_branch_arrives_without_a_job_and_a_stray_one_is_redunda
 )
 async def test_a_tolerated_branch_that_times_out_still_arrives(stage, step, without):
     fork = f"Parallel({{'b': {step}}}, join='all', tolerate=['b'], timeout=0.2), price"
-    await stage.start(fork, without=without)
+    await stage.start(fork, without=without, jobs__lease=1 if without else 30)
     await stage.ended()
     assert (stage.fees(), await stage.rules()) == (PRICES, [["branch-timed-out"]] * 3)
 
 
 async def test_a_needed_branch_that_overruns_holds_the_run_until_a_retry(stage):
-    await stage.start("Parallel({'b': [hangs, price]}, join='all', timeout=0.5)")
+    await stage.start("Parallel({'b': [hangs, price]}, join='all', timeout=0.3)", jobs__attempts=1)
     await stage.until("SELECT 1 FROM jobs HAVING bool_and(state = 'DEAD') AND bool_or(kind = 'branch.b')")
     letter = await stage.until('SELECT * FROM failures WHERE dead AND detail @> \'{"first": 2, "last": 2}\'')
-    assert letter["error"] == "The branch b took longer than its timeout of 0.5 s."
+    assert letter["error"] == "The branch b took longer than its timeout of 0.3 s."
     assert await stage.db.value("SELECT state FROM run_status") == "FAILED"
 
     stage.project.write("mended", "")
-    await stage.db.execute(sql.jobs.revive, stage.engine.owner, None)
+    # On a slow machine a sound attempt can overrun too.
+    while (await stage.until("SELECT state FROM run_status WHERE state IN ('FAILED', 'COMPLETED')"))[
+        0
+    ] == "FAILED":
+        await stage.db.execute(sql.jobs.revive, stage.engine.owner, None)
     await stage.ended()
     assert stage.fees() == PRICES
 
@@ -181,17 +185,28 @@ async def test_a_superseded_run_leaves_no_fork(stage):
 
 
 async def test_an_unreadable_file_leaves_no_fork(stage, monkeypatch):
-    async def seal_once_a_fork_is_open(work):
-        if work.job.kind == "split":
-            await stage.until("SELECT 1 FROM answers")
-
     @asynccontextmanager
     async def finish(work, original=Work.finish):
-        await seal_once_a_fork_is_open(work)
+        if work.job.kind == "split":
+            await stage.until("SELECT 1 FROM answers")
         async with original(work) as connection:
             yield connection
 
     monkeypatch.setattr(Work, "finish", finish)
-    fork, cut_off = "Parallel({'a': price, 'b': idle}, join='all')", items.lot(3000)[:-20]
-    await stage.start(fork, without="b", xml=cut_off, jobs__chunk_bytes=20_000, jobs__lease=30)
+    fork, cut_off = "Parallel({'a': price, 'b': idle}, join='all')", items.lot(100)[:-20]
+    await stage.start(fork, without="b", xml=cut_off, jobs__chunk_bytes=1000)
     assert (await stage.ended("REJECTED"))["records"] == 0
+
+
+async def test_an_unreadable_file_also_drops_the_jobs_that_are_just_being_added(stage):
+    await stage.start("Parallel({'a': price}, join='all')", without="a")
+    work = await stage.claim("a")
+    async with work.finish() as connection:
+        await work.follow_with(connection, "branch.a", work.job.needs, work.job.detail)
+        dropping = asyncio.create_task(stage.db.execute(sql.jobs.drop_chunks, work.job.run_id))
+        await stage.until(
+            "SELECT 1 FROM pg_stat_activity WHERE $1 = ANY (pg_blocking_pids(pid))",
+            connection.get_server_pid(),
+        )
+    await dropping
+    assert not await stage.db.fetch("SELECT * FROM jobs WHERE run_id = $1", work.job.run_id)

@@ -67,7 +67,7 @@ def test_the_example_gives_the_same_under_try_and_run(project, transport):
 
 def test_poison_records_in_and_after_a_fork_are_isolated(project, transport):
     items.set_up(project, MISHAPS, "max_dead_records = 4")
-    project.set(jobs__attempts=1, jobs__backoff=0, jobs__chunk_bytes=500)
+    project.set(jobs__attempts=1, jobs__backoff=0, jobs__lease=30, jobs__chunk_bytes=500)
     if transport == "--kafka":  # a killed consumer's partitions lie idle for seconds
         project.write(
             "items.py", (project / "items.py").read_text().replace("os._exit(9)", "raise SystemExit")
@@ -93,7 +93,7 @@ def test_poison_records_in_and_after_a_fork_are_isolated(project, transport):
 def test_a_branch_has_its_own_workers_and_the_join_outlives_the_others(project, transport):
     items.set_up(project, HEAVY)
     project.set(jobs__chunk_bytes=1000)
-    project.write("inbox/lot.xml", items.lot(60))
+    project.write("inbox/lot.xml", items.lot(61))
     roles = [word for role in ("ingest", "relay", "process", "deliver") for word in ("--role", role)]
     ordinary = project.start("serve", transport, *roles, "--except-branch", "screen")
 
@@ -107,10 +107,10 @@ def test_a_branch_has_its_own_workers_and_the_join_outlives_the_others(project, 
 
     own = project.start("serve", transport, "--role", "process", "--branch", "screen")
     project.start("serve", transport, *roles, "--except-branch", "screen")
-    assert project.wait_for("lot.xml")["accepted"] == 54
-    assert (project / "screened-by").read_text().split() == [str(own.pid)] * 54
+    assert project.wait_for("lot.xml")["accepted"] == 55
+    assert (project / "screened-by").read_text().split() == [str(own.pid)] * 55
     assert project.value("SELECT kinds FROM workers WHERE pid = $1", own.pid) == ["branch.screen"]
-    assert items.in_result(project / "out/lot.result.xml") == items.accepted(60)
+    assert items.in_result(project / "out/lot.result.xml") == items.accepted(61)
     if transport == "--kafka":
         assert len(set(asyncio.run(jobs_on(project, "branch.screen")))) == forks
 

@@ -38,3 +38,11 @@ BEGIN
 END $$;
 CREATE TRIGGER processing_is_over AFTER UPDATE OF stage ON runs
 FOR EACH ROW WHEN (OLD.stage = 'PROCESSING' AND NEW.stage <> 'PROCESSING') EXECUTE FUNCTION drop_forks();
+
+-- A job that is finishing may add others, such as its branches, which the DELETE that waited for it cannot see.
+CREATE FUNCTION drop_chunk_jobs(run uuid) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    WHILE EXISTS (SELECT FROM streamapp.jobs WHERE run_id = run AND detail ? 'chunk') LOOP
+        DELETE FROM streamapp.jobs WHERE run_id = run AND detail ? 'chunk';
+    END LOOP;
+END $$;
