@@ -161,7 +161,8 @@ async def open_batch(
     config: Config, pipelines: dict[str, Served], *, kafka: bool, workers: int | None
 ) -> AsyncIterator[Batch]:
     """SIGTERM and Ctrl-C end the body, drain the workers and raise StreamappError."""
-    async with open_engine(config, pipelines, owner=f"command-{secrets.token_hex(6)}", kafka=kafka) as engine:
+    owner = f"command-{secrets.token_hex(6)}"
+    async with open_engine(config, pipelines, owner=owner, kafka=kafka, generic_plans=True) as engine:
         await migrate(engine.db)
         if kafka:
             broker, topics = engine.connections.broker, topics_of(WORKER_ROLES)

@@ -45,7 +45,13 @@ def stop_signal(*signals: signal.Signals) -> asyncio.Event:
 async def work(assignment: Assignment, pipelines: dict[str, Served], *signals: signal.Signals) -> None:
     stop, settings = stop_signal(*signals), assignment.config.jobs
     async with (
-        open_engine(assignment.config, pipelines, owner=assignment.owner, kafka=assignment.kafka) as engine,
+        open_engine(
+            assignment.config,
+            pipelines,
+            owner=assignment.owner,
+            kafka=assignment.kafka,
+            generic_plans="status" not in assignment.roles,
+        ) as engine,
         working(engine, assignment.roles, assignment.worker, Wakeups(engine)),
     ):
         # Code that never lets go of the interpreter cannot be cancelled. It ends the process instead.
