@@ -1,0 +1,153 @@
+"""An operator at work in Chromium."""
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.system.items import lot
+from tests.web.support import LOGINS, MARKUP, OPERATOR_TOKEN, SAMPLE, serving
+
+PATIENCE_MS = 90_000
+expect.set_options(timeout=PATIENCE_MS)
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory, postgres_url, broker_url, browser):
+    with serving(tmp_path_factory.mktemp("browser"), postgres_url, LOGINS, broker_url) as site:
+        site.token = OPERATOR_TOKEN
+        yield site
+
+
+@pytest.fixture
+def page(site, browser):
+    """Fails the test on a script error, a blocked resource, a dialog, or a request to another server."""
+    mishaps = []
+    with browser.new_context(base_url=site.url, timezone_id="Asia/Kolkata") as context:
+        context.set_default_timeout(PATIENCE_MS)
+        page = context.new_page()
+        page.on("pageerror", lambda error: mishaps.append(error))
+        page.on("dialog", lambda dialog: mishaps.append(dialog.message) or dialog.dismiss())
+        page.on("console", lambda line: "Content Security" in line.text and mishaps.append(line.text))
+        page.on("request", lambda sent: sent.url.startswith(site.url) or mishaps.append(sent.url))
+        yield page
+    assert mishaps == []
+
+
+def log_in(page, path, name="duty", password="pass wörd"):
+    page.goto(path)
+    page.get_by_label("Name").fill(name)
+    page.get_by_label("Password").fill(password)
+    page.get_by_role("button", name="Log in").click()
+    page.wait_for_load_state()
+
+
+def heading(page):
+    return page.get_by_role("heading", level=1)
+
+
+def test_from_an_upload_to_a_rejected_payment_and_the_receipt(site, page):
+    log_in(page, "/upload")
+    page.get_by_label("Pipeline").select_option("sepa")
+    page.get_by_label("Drop files").set_input_files(
+        {"name": "week.xml", "mimeType": "text/xml", "buffer": SAMPLE}
+    )
+    expect(heading(page)).to_have_text("week.xml Completed")
+    expect(page.get_by_label("Progress").locator("dd a")).to_have_text(["10", "7", "3"])
+
+    page.keyboard.press("/")
+    page.keyboard.type("INV-1004\n")
+    expect(heading(page)).to_have_text("Payment 4 Rejected")
+    expect(page.locator(".notice")).to_contain_text("AC03")
+    expect(page.get_by_label("History").locator("b")).to_have_text(["Received", "Persisted", "Rejected"])
+    expect(page.locator("pre")).to_contain_text("<EndToEndId>INV-1004</EndToEndId>")
+
+    page.get_by_role("link", name="week.xml").click()
+    with page.expect_download() as started:
+        page.get_by_role("link", name="receipt").click()
+    assert started.value.suggested_filename == "week.receipt.xml"
+    assert started.value.path().read_bytes() == (site.project / "out/week.receipt.xml").read_bytes()
+
+
+def test_a_dropped_file_fails_is_retried_and_finishes_before_our_eyes(site, page):
+    order = site.project.write("break-stock", MARKUP)
+    log_in(page, "/upload")
+    expect(heading(page)).to_have_text("Upload")
+    carry = "([text, name]) => { const held = new DataTransfer(); held.items.add(new File([text], name)); return held }"
+    page.dispatch_event(
+        ".drop", "drop", {"dataTransfer": page.evaluate_handle(carry, [lot(5, "stock"), MARKUP])}
+    )
+    expect(heading(page)).to_have_text(f"{MARKUP} Failed")
+    expect(page.locator("#dead")).to_have_text("1")
+
+    other = page.context.new_page()
+    other.goto("/dead-letters")
+    expect(other.locator("summary")).to_contain_text(MARKUP)
+    order.unlink()
+    other.get_by_role("button", name="Retry file").click()
+
+    expect(heading(page)).to_have_text(f"{MARKUP} Completed")  # nobody has reloaded this one
+    expect(page.locator("#dead")).to_have_text("")
+    expect(page.get_by_role("row").filter(has_text="1 job resumed")).to_contain_text("duty")
+
+
+def test_replay_and_resend_say_what_will_happen_first(site, page):
+    file = site.upload("prices.xml", lot(5, "prices"))
+    site.project.write("strict-prices", "")
+    log_in(page, f"/files/{file['id']}")
+
+    page.get_by_role("link", name="Replay").click()
+    expect(page.get_by_role("main")).to_contain_text("result to out/")
+    page.get_by_role("button", name="Compare").click()
+    page.get_by_role("link", name="Differences").first.click()
+    expect(page.locator("tbody tr")).to_contain_text(["prices-1", "prices-2"])
+
+    page.get_by_role("link", name="prices.xml").click()
+    page.get_by_role("link", name="Resend").click()
+    expect(page.get_by_role("main")).to_contain_text("out/prices.receipt.xml")
+    page.get_by_role("button", name="Resend receipt").click()
+    expect(page.locator(".row", has_text="prices.receipt.2.xml")).to_contain_text("Delivered")
+
+
+def test_a_list_holds_still_while_it_is_read_or_paused(site, page):
+    site.upload("first.xml", lot(1, "first"), sender="east")
+    log_in(page, "/files")
+    page.get_by_label("Sender").fill("east")
+    page.get_by_role("button", name="Filter").click()
+    rows, status = page.locator("tbody tr"), page.locator("#pause")
+    expect(rows).to_have_count(1)
+    assert "sender=east" in page.url
+
+    def let_it_poll():
+        listen = "done => document.getElementById('live').addEventListener('htmx:beforeRequest', "
+        return page.evaluate(f"new Promise({listen} event => done(!event.defaultPrevented)))")
+
+    rows.hover()
+    expect(status).to_have_text("Holding still")
+    site.upload("second.xml", lot(1, "second"), sender="east")
+    assert not let_it_poll()
+    status.click()
+    expect(status).to_have_text("Paused")
+    assert not let_it_poll()
+    assert rows.count() == 1
+    status.click()
+    expect(rows).to_contain_text(["second.xml", "first.xml"])
+
+
+def test_a_viewer_gets_in_with_the_right_password_and_cannot_repair(site, page):
+    file = site.upload("seen.xml", lot(1, "seen"))
+    site.project.query("UPDATE files SET received_at = '2026-03-01 23:00Z' WHERE name = 'seen.xml'")
+    log_in(page, f"/files/{file['id']}", "support", "wrong")
+    expect(page.get_by_role("alert")).to_have_text("The name or the password is wrong.")
+    page.get_by_label("Name").fill("support")
+    page.get_by_label("Password").fill("only looking")
+    page.keyboard.press("Enter")
+
+    expect(page.get_by_role("button", name="Replay")).to_be_disabled()
+    expect(page.locator(".facts time")).to_have_text("2026-03-01 23:00:00")
+    page.get_by_label("Times").select_option("local")
+    page.get_by_label("Theme").select_option("dark")
+    page.reload()
+    expect(page.locator(".facts time")).to_have_text("2026-03-02 04:30:00")
+    expect(page.locator("html")).to_have_css("color-scheme", "dark")
+
+    page.get_by_role("button", name="Log out").click()
+    expect(heading(page)).to_have_text("Log in")
