@@ -65,7 +65,7 @@ SELECT count(*) FILTER (WHERE detail ? 'halved') AS halves, min((detail -> 'firs
 FROM jobs WHERE run_id = $1 AND detail ? 'chunk';
 
 -- name: drop_chunks
-DELETE FROM jobs WHERE run_id = $1 AND detail ? 'chunk';
+SELECT drop_chunk_jobs($1);
 
 -- name: drop_all
 DELETE FROM jobs WHERE run_id = $1;
