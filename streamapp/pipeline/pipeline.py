@@ -154,7 +154,7 @@ def _step(function: Callable[..., Any]) -> Step:
 def _fork(declared: Parallel) -> Fork:
     branches = {}
     for name, given in declared.branches.items():
-        listed = given if isinstance(given, list | tuple) else [given]
+        listed = given if isinstance(given, Sequence) else [given]
         if not listed:
             raise UsageError(f"The branch {name} has no steps.")
         if any(isinstance(step, Parallel) for step in listed):
