@@ -57,6 +57,7 @@ async def _to_place(work: Work, place: Place, delivery: Row) -> bool:
     temp_name, paths = await fresh_temp_name(work.job, place, wanted), free_names(place, wanted)
     while True:
         path = await anext(paths)
+        faults.reach("deliver.named")
         ticket = await place.stage(path, _content(work, delivery), temp_name)
         faults.reach("deliver.staged")
         try:

@@ -56,6 +56,7 @@ class TopicSource:
             "heartbeat_interval_ms": 1000,
             "max_poll_interval_ms": min(int(engine.config.jobs.file_deadline * 1000), 2**31 - 1),
         }
+        await cluster.require(self._topic)
         async with cluster.consumer(self._topic, **options) as consumer:
             async for messages in cluster.batches(consumer, self._topic):
                 for message in messages:

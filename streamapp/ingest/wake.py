@@ -23,6 +23,7 @@ async def _new_paths(engine: Engine, listener: str) -> AsyncIterator[list[str]]:
             yield paths
         return
     cluster = connections.cluster(found.connection)
+    await cluster.require(found.path)
     # With no group, each ingestor hears every event from now on.
     async with cluster.consumer(found.path, auto_offset_reset="latest") as consumer:
         async for messages in cluster.batches(consumer, found.path):

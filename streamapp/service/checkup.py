@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from streamapp import names
-from streamapp.config import Config, PipelineConfig, listed
+from streamapp.config import Config, listed
 from streamapp.connections import BROKER, Address, Connections
 from streamapp.engine import SERVICE, Engine, Served, load_one
 from streamapp.errors import StreamappError, UsageError, described
@@ -40,17 +40,20 @@ async def checkup(config: Config, samples: Sequence[tuple[str, Path]]) -> list[F
     db, connections = Database(config.database_url or "", config.jobs.lease), Connections(config)
     engine = Engine(config, {}, db, connections, SERVICE, kafka=False)
     try:
-        attempts: list[Attempt] = [("PostgreSQL", _database(engine)), ("Kafka", _broker(engine))]
+        # Loading blocks, and so is done before any server's time runs.
+        loaded = {name: _loaded(config, name) for name in config.pipelines}
+        database = await _findings([("PostgreSQL", _database(engine))])
+        attempts: list[Attempt] = [("Kafka", _broker(engine))]
         attempts += [(f"connection {name}", _connection(engine, name)) for name in connections.urls]
         # Side by side, so that servers which stay silent cost one timeout and not one each.
         shared, *others = await asyncio.gather(
             _findings(attempts),
             *(
-                _pipeline(engine, name, wanted, [file for owner, file in samples if owner == name])
-                for name, wanted in config.pipelines.items()
+                _pipeline(engine, served, [file for owner, file in samples if owner == name])
+                for name, served in loaded.items()
             ),
         )
-        return shared + [finding for findings in others for finding in findings]
+        return database + shared + [finding for findings in others for finding in findings]
     finally:
         await connections.close()
         await db.close()
@@ -104,11 +107,17 @@ async def _connection(engine: Engine, name: str) -> None:
         await connections.place(name).has_folder("/")
 
 
-async def _pipeline(engine: Engine, name: str, wanted: PipelineConfig, samples: list[Path]) -> list[Finding]:
+def _loaded(config: Config, name: str) -> Served | Finding:
     try:
-        served = load_one(engine.config, name, wanted)
+        return load_one(config, name, config.pipelines[name])
     except StreamappError as error:
-        return [Finding(f"pipeline {name}", str(error), error)]
+        return Finding(f"pipeline {name}", str(error), error)
+
+
+async def _pipeline(engine: Engine, served: Served | Finding, samples: list[Path]) -> list[Finding]:
+    if isinstance(served, Finding):
+        return [served]
+    name = served.name
     wrong = [Finding(f"pipeline {name}", text, UsageError(text)) for text in mistakes(engine, served)]
     attempts = [
         *_templates(engine, served, samples),

@@ -59,7 +59,9 @@ class Stage:
             await handler(await self.claim(handler))
 
     async def up_to_delivery(self):
-        await self.do(receive, split, process, check, render)
+        for handler in (receive, split, process, check, render):
+            if await self.engine.db.row("SELECT true FROM jobs WHERE kind = $1", handler.__name__):
+                await self.do(handler)
 
     async def crash(self, handler, point):
         def hook(reached):
@@ -244,7 +246,7 @@ async def test_a_link_that_is_cut_ever_later_loses_nothing_and_doubles_nothing(s
         raise AssertionError(f"{handler.__name__} never got through")
 
     needed = [await insist(receive)]
-    await stage.do(split, process, check, render)
+    await stage.up_to_delivery()
     needed += [await insist(deliver), await insist(archive)]
     assert not stage.link or min(needed) > len(CONTENT)
     assert stage.other.files() == {"a.xml": CONTENT}

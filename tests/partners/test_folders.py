@@ -175,6 +175,6 @@ def test_packed_files(project):
         assert in_result(project / f"packed/out/{name}.result.xml") == accepted(count, name)
     for name, rule in (("cut", "bad-archive"), ("huge", "limit")):
         assert project.wait_for(f"{name}.xml.gz", "REJECTED")["rejection"].startswith(rule)
-        assert f'rule="{rule}"' in (project / f"packed/out/{name}.xml.receipt.xml").read_text()
+        assert f'rule="{rule}"' in (project / f"packed/out/{name}.receipt.xml").read_text()
     settle(project, "packed")
     assert names_in(project / "packed/archive") == ["both.ZIP", "cut.xml.gz", "huge.xml.gz", "one.xml.gz"]

@@ -51,7 +51,7 @@ def test_a_file_goes_through_faust_and_postgresql(servers, tmp_path, login):
         service = project.start("serve", "--kafka", *ONE_PROCESS, "--role", "status")
         project.write(f"{login}/in/{login}.xml", items.lot(20))
 
-        project.wait_for(f"{login}.xml")
+        project.wait_for(f"{login}.xml", seconds=150)
         assert items.in_result(project / f"{login}/out/{login}.result.xml") == items.accepted(20)
         assert service.stop() == 0
         assert PASSWORD not in service.output

@@ -33,7 +33,7 @@ NAME = "März [1] a+b.xml"
 class Unreliable(asyncssh.SFTPServer):
     """Answers in small pieces, and has the link cut right after each operation that is listed in `cuts`."""
 
-    link, cuts = None, []  # noqa: RUF012
+    link, cuts = None, []
 
     def _done(self, operation):
         if operation in self.cuts:
@@ -139,7 +139,7 @@ def test_a_file_on_sftp_gives_a_receipt_a_result_and_an_archived_file(world):
 
 def test_a_name_that_is_not_utf8_hides_no_other(world):
     for name in (odd := [os.fsdecode(b"\xc4rger.xml"), "plain.xml"]):
-        upload(world.bank, f"latin/in/{name}", lot(len(name)))
+        upload(world.bank, f"latin/in/{name}", lot(1, ascii(name)))
     world.project.wait_for("\\xc4rger.xml")
     world.project.wait_for("plain.xml")
     settle(world.project, "payments")

@@ -150,7 +150,7 @@ def test_a_missing_topic_is_reported_and_read_once_it_is_there(project):
 
 
 def early_messages(project, run_id):
-    """The positions and ids in the run's documents, and its last event."""
+    """The ids in the run's documents, and its last event."""
     *documents, (_, event) = [
         (headers, value)
         for headers, value in project.topics.messages("early")
@@ -158,7 +158,7 @@ def early_messages(project, run_id):
     ]
     assert {headers["provisional"] for headers, _ in documents} == {"true"}
     documents.sort(key=lambda document: int(document[0]["position"]))
-    return [item.findtext("id") for _, value in documents for item in etree.XML(value)], json.loads(event)
+    return [found.text for _, value in documents for found in etree.XML(value).iter("id")], json.loads(event)
 
 
 def test_chunk_outputs_leave_early_and_the_last_event_confirms_them(project):
@@ -206,7 +206,8 @@ def test_each_kind_of_notice_is_retried_by_itself(project, webhook, mail):
 
     ((headers, value),) = project.topics.messages("runs")
     assert headers["content-type"] == "application/cloudevents+json"
-    assert webhook.events == [event := json.loads(value)]
+    event = json.loads(value)
+    assert webhook.events == [event]
     assert {request.headers["webhook-id"] for request in webhook.requests} == {str(file["run_id"])}
     data = event["data"]
     assert (event["type"], event["subject"]) == ("streamapp.run.completed.v1", "März.xml")

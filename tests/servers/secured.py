@@ -2,7 +2,6 @@
 
 import os
 import tempfile
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
