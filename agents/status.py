@@ -42,6 +42,8 @@ _SETTINGS = {
 
 
 class _Table(faust.Table):  # type: ignore[type-arg]
+    logger = logging.getLogger("faust.tables")  # or its chatter would count as ours
+
     def partition_for_key(self, key: Any) -> int:
         """Faust would take the current event's partition, and reconciling has no event."""
         return 0

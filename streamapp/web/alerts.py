@@ -38,12 +38,13 @@ async def alert(keeper: Keeper) -> None:
         for listener in listeners:  # each on its own, so that a silent one holds up no other
             tasks.create_task(_send(engine, listener, raised[listener]))
         while True:
+            # First, because after a stop of the whole service, the other processes need a moment.
+            await asyncio.sleep(engine.config.alerts.interval)
             for kind, incidents in (await find_incidents(keeper)).items():
                 await raise_alert(engine, kind, incidents, listeners)
             await engine.db.execute(sql.alerts.tidy, listeners)
             for event in raised.values():
                 event.set()
-            await asyncio.sleep(engine.config.alerts.interval)
 
 
 async def raise_alert(engine: Engine, kind: str, incidents: list[Incident], listeners: list[str]) -> None:

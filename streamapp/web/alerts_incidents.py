@@ -64,7 +64,7 @@ async def find_incidents(keeper: Keeper) -> dict[str, list[Incident]]:
 
 def _dead_letter(row: Row) -> Incident:
     letters = "a dead letter" if row["dead_letters"] == 1 else f"{row['dead_letters']:,} dead letters"
-    return _incident(f"{row['file'] or 'A topic'} has {letters}", row)
+    return _incident(f"{row['file']} has {letters}" if row["file"] else "A message cannot be read", row)
 
 
 def _incident(title: str, row: Row) -> Incident:

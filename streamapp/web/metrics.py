@@ -31,7 +31,7 @@ class _Collected:
 
 
 async def metrics(keeper: Keeper, _request: web.Request) -> web.Response:
-    families, up = [], True
+    families, up = list[Metric](), True
     try:
         if found := await keeper.figures():
             families += _of_tables(keeper.engine, *found)

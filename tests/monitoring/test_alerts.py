@@ -25,7 +25,7 @@ steps["CALCULATED"].append(crash)
 ALERTS = """
 [pipelines.away]
 use = "items.py"
-source = "unmounted/*"
+source = "loop/*"
 outputs = { result = "out/", receipt = "out/" }
 
 [jobs]
@@ -53,6 +53,7 @@ def test_each_incident_is_told_once(project, transport):
     with ExitStack() as servers:
         hook, mail = servers.enter_context(webhook_server()), servers.enter_context(smtp_server("none"))
         items.set_up(project, CRASHING, ALERTS + connection("hook", hook) + connection("mail", mail))
+        (project / "loop").symlink_to("loop")
         hook.status = 503
         service = Process(project, transport)
         service.answers("/readyz")
@@ -69,7 +70,7 @@ def test_each_incident_is_told_once(project, transport):
         mails = {message["Subject"]: message.get_content() for message in mail.messages}
         assert "RuntimeError: <b>no rate</b>" in mails["Alert: bad.xml has a dead letter"]
         assert "Alert: slow.xml is stuck in DELIVERING" in mails
-        assert "Alert: The source unmounted/* of away is down" in mails
+        assert "Alert: The source loop/* of away is down" in mails
 
         for process in (service, standby):
             stats = process.stats(lambda stats: (stats["done"], stats["dead"], stats["open"]) == (1, 1, 2))
@@ -83,7 +84,7 @@ def test_each_incident_is_told_once(project, transport):
             ("streamapp_jobs", "process", "DEAD"): 1,
             ("streamapp_dead_letters",): 1,
             ("streamapp_workers", "status"): 2,
-            ("streamapp_source_up", "away", "unmounted/*"): 0,
+            ("streamapp_source_up", "away", "loop/*"): 0,
             ("streamapp_source_up", "items", "inbox/*"): 1,
             ("streamapp_incidents", "stuck_run"): 1,
         }
