@@ -25,6 +25,7 @@ from streamapp.store.database import Connection
 log = logging.getLogger(__name__)
 
 _AT_ONCE = 8
+_TAKEN_OVER = "The job %s was taken over, and this attempt is dropped."
 
 
 class Runner:
@@ -108,7 +109,7 @@ class Runner:
                 faults.reach(f"{job.kind}.claimed")
                 await self._handlers[job.kind](work)
         except LostClaimError:
-            log.info("The job %s was taken over, and this attempt is dropped.", job.kind)
+            log.info(_TAKEN_OVER, job.kind)
         except asyncio.CancelledError as error:
             if not self._draining:  # the user's code has raised it
                 return await self._book(job, error)
@@ -130,15 +131,10 @@ class Runner:
                     report(f"The job {job.kind}", error)
                     return await put_back(engine, job, str(error))
                 async with engine.db.transaction() as connection:
-                    if await connection.fetchval(sql.jobs.hold, job.id, job.epoch, engine.db.lease):
-                        await book_failure(
-                            engine,
-                            connection,
-                            job,
-                            described(error),
-                            "".join(traceback.format_exception(error)),
-                        )
-                return None
+                    if not await connection.fetchval(sql.jobs.hold, job.id, job.epoch, engine.db.lease):
+                        return log.info(_TAKEN_OVER, job.kind)
+                    trace = "".join(traceback.format_exception(error))
+                    return await book_failure(engine, connection, job, described(error), trace)
             except OutageError:
                 await asyncio.sleep(min(0.5, engine.db.lease / 5))
 

@@ -8,6 +8,7 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
+from datetime import datetime
 from functools import partial
 from math import inf
 from pathlib import Path
@@ -21,7 +22,7 @@ from streamapp.engine import SERVICE, Engine, Served, open_engine
 from streamapp.errors import OutageError, StreamappError
 from streamapp.outbox.jobs import branch_kinds
 from streamapp.outbox.join import start_run, supersede
-from streamapp.outbox.loops import forever
+from streamapp.outbox.loops import forever, setbacks
 from streamapp.outbox.relay import TOPICS, Relay
 from streamapp.outbox.wakeups import Bell, Wakeups
 from streamapp.places.staging import TEMP_NAMES
@@ -47,6 +48,7 @@ class Batch:
         self.engine, self._run_has_ended = engine, run_has_ended
         self._started, self._resumed = time.time(), False
         self._outage = (-inf, -inf)  # when it first and last showed
+        self._moved: datetime | None = None
         self._open: deque[UUID] = deque()
 
     async def start(
@@ -86,13 +88,16 @@ class Batch:
                 if fed := feeding.done():
                     feeding.result()
                 try:
-                    ((busy, outage),) = await self.engine.db.fetch(sql.jobs.outlook, self.engine.owner)
+                    ((busy, outage, moved),) = await self.engine.db.fetch(sql.jobs.outlook, self.engine.owner)
                     more = await self._report(on_report, final=fed and not busy)
                 except OutageError as error:
-                    busy, outage, more = True, str(error), False
+                    busy, outage, moved, more = True, str(error), self._moved, False
                 if fed and not busy and not self._open:
                     return
-                if outage and not more:
+                if moved != self._moved:
+                    self._moved, self._outage = moved, (-inf, -inf)
+                # While Kafka is away, no job is tried, so only the relay knows.
+                if (outage := outage or setbacks.pop("The relay", None)) and not more:
                     self._bear(outage)
                 if not more:
                     await self._run_has_ended.wait(0.2 if self._open and fed else 0.02)

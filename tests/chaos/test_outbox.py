@@ -1,6 +1,7 @@
 """The outbox on its own, with the moments that a kill from outside seldom hits set up by hand."""
 
 import asyncio
+import socket
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from urllib.parse import urlsplit
@@ -8,7 +9,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from streamapp.engine import SERVICE, load_pipelines, open_engine
-from streamapp.errors import OutageError
+from streamapp.errors import OutageError, StreamappError
 from streamapp.ids import uuid7
 from streamapp.outbox.jobs import Job, add_job
 from streamapp.outbox.join import start_run
@@ -18,6 +19,7 @@ from streamapp.outbox.runner import Runner
 from streamapp.outbox.sweeper import reclaim, sweep
 from streamapp.outbox.wakeups import Bell
 from streamapp.outbox.work import LostClaimError, Work
+from streamapp.service import batch
 from streamapp.store import sql
 from streamapp.store.database import Database
 from streamapp.store.migrate import migrate
@@ -209,3 +211,15 @@ async def test_a_link_that_stays_silent_is_given_up(engine):
             link.stall()
             with pytest.raises(OutageError):
                 await asyncio.wait_for(db.execute("SELECT"), 60)
+
+
+async def test_a_command_gives_up_when_kafka_stays_away(project, monkeypatch):
+    monkeypatch.setattr(batch, "_OUTAGE_PATIENCE", 6)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        project.set(broker_url=f"kafka://127.0.0.1:{deaf.getsockname()[1]}")
+        async with engine_of(project, kafka=True) as engine:
+            await add(engine, "notify")
+            async with beside(forever("The relay", Relay(engine, Bell(), Bell()).run)):
+                with pytest.raises(StreamappError, match=r"Kafka at .* again to resume"):
+                    await batch.Batch(engine, Bell()).complete(asyncio.sleep(0), print)

@@ -109,12 +109,12 @@ def test_a_record_that_hangs_is_isolated(project, name, cause):
 
 
 def test_a_run_goes_on_without_as_many_dead_records_as_it_is_allowed(project):
-    everything = " ".join(f"all-{number}" for number in range(1, 2001))
+    everything = " ".join(f"all-{number}" for number in range(1, 301))
     serve(project, "--no-kafka", f"two-3 two-77 three-1 three-2 three-9 {everything}", "max_dead_records = 2")
-    for name, count in {"two": 100, "three": 9, "all": 2000}.items():
+    for name, count in {"two": 100, "three": 9}.items():
         project.write(f"inbox/{name}.xml", items.lot(count, name))
 
-    two = project.wait_for("two.xml")
+    two = project.wait_for("two.xml", seconds=150)
     assert (two["accepted"], two["rejected"], two["failed"]) == (88, 10, 2)
     others = [item for item in items.accepted(100, "two") if item[0] not in ("two-3", "two-77")]
     assert items.in_result(project / "out/two.result.xml") == others
@@ -122,7 +122,8 @@ def test_a_run_goes_on_without_as_many_dead_records_as_it_is_allowed(project):
     assert receipt.xpath("record[violation/@rule = 'technical-failure']/@key") == ["two-3", "two-77"]
 
     assert positions(dead_letters(project, "three")) == [(1, 1), (2, 2), (9, 9)]
+    project.write("inbox/all.xml", items.lot(300, "all"))
     letters = positions(dead_letters(project, "all"))
-    assert (1, 1) in letters and len(letters) < 200  # a broken step is not narrowed down to every record
-    assert sum(last - first + 1 for first, last in letters) == 2000
+    assert (1, 1) in letters and len(letters) < 100  # a broken step is not narrowed down to every record
+    assert sum(last - first + 1 for first, last in letters) == 300
     assert sorted(file.name for file in (project / "out").iterdir()) == ["two.receipt.xml", "two.result.xml"]

@@ -109,11 +109,10 @@ def test_relay_and_sweeper_fail_over_and_a_worker_that_thaws_changes_nothing(kaf
     locks = "SELECT count(*) FROM pg_locks JOIN pg_stat_activity USING (pid) WHERE locktype = 'advisory'"
     until(lambda: project.value(f"{locks} AND datname = current_database()") >= 2)
     serve(project, "--kafka", "ingest", "relay")
-    for _ in range(2):
-        serve(project, "--kafka", *WORKER)
+    workers = {worker.pid: worker for worker in (serve(project, "--kafka", *WORKER) for _ in range(2))}
     first.process.send_signal(signal.SIGSTOP)
 
-    frozen = traps.Trap(project, "deliver.staged", "freeze")
+    frozen = traps.Trap(project, "deliver.named", "freeze")
     project.write("inbox/lot.xml", items.lot(100))
     assert_right(project, "lot", 100)
     assert "stopped answering" in project.value("SELECT error FROM failures WHERE kind = 'deliver'")
@@ -124,7 +123,7 @@ def test_relay_and_sweeper_fail_over_and_a_worker_that_thaws_changes_nothing(kaf
     first.process.send_signal(signal.SIGCONT)
     project.write("inbox/next.xml", items.lot(100, "next"))
     assert_right(project, "next", 100)
-    project.close()
+    until(lambda: "deliver was taken over" in workers[frozen.victim()].output)
     assert not list((project / "out").glob("lot.*"))
 
 
