@@ -19,7 +19,7 @@ from streamapp.xml.split import Splitter
 
 async def split(work: Work) -> None:
     run, loaded = await work.run(), work.served.loaded
-    await views.register(work.engine.db, run.pipeline, run.code, loaded.pipeline)
+    await views.register(work.engine.db, run.pipeline, run.code, loaded.pipeline, live=not run.plan.compares)
     stored = await work.engine.db.row(sql.results.last_chunk, run.id) if run.bytes_read else None
     await _Split(work, run, *(stored or (0, 0))).perform()
 

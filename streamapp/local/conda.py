@@ -4,6 +4,7 @@ It is a program of its own, so that rattler's threads and event loop stay out of
 """
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -27,3 +28,4 @@ if __name__ == "__main__":
         asyncio.run(install(sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3]), "--alone" in sys.argv))
     except Exception as error:  # rattler's errors share no base class
         sys.exit(f"{type(error).__name__}: {error}")
+    os._exit(0)  # rattler's threads can crash an orderly end of the interpreter

@@ -23,22 +23,24 @@ _OWN_COLUMNS = {
 registered: set[str] = set()  # as pipeline@code: the versions whose views this process knows to exist
 
 
-async def register(db: Database, name: str, code: str, pipeline: Pipeline) -> None:
-    """Notes this version's classes, and brings the views up to date."""
-    if not await db.value(sql.shapes.known, name, code):
-        await _add(db, name, code, pipeline)
-    registered.add(f"{name}@{code}")
+async def register(db: Database, name: str, code: str, pipeline: Pipeline, *, live: bool) -> None:
+    """Notes this version's classes. Unless its runs only compare, it brings the views up to date."""
+    if not await db.value(sql.shapes.known, name, code, live):
+        await _add(db, name, code, pipeline, live)
+    if live:
+        registered.add(f"{name}@{code}")
 
 
-async def _add(db: Database, name: str, code: str, pipeline: Pipeline) -> None:
+async def _add(db: Database, name: str, code: str, pipeline: Pipeline, live: bool) -> None:
     async with db.transaction() as connection:
         await connection.execute(sql.locks.take_until_commit, f"views of {name}")
         for kind, shape in (pipeline.records | pipeline.groups).items():
             is_group = kind in pipeline.groups
             fields = [{"name": f.name, "type": f.sql_type, "key": f.is_key} for f in shape.fields]
             indexes = {f"{f.name} {f.sql_type}": index for index, f in enumerate(shape.fields)}
-            await connection.execute(sql.shapes.add, name, code, kind, is_group, fields, indexes)
-            await _replace_view(connection, name, kind, is_group)
+            await connection.execute(sql.shapes.add, name, code, kind, is_group, fields, indexes, live)
+            if live:
+                await _replace_view(connection, name, kind, is_group)
 
 
 def view_name(kind: str) -> str:

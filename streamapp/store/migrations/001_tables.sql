@@ -194,6 +194,7 @@ CREATE TABLE shapes (
     is_group boolean NOT NULL,
     fields jsonb NOT NULL,  -- [{"name", "type", "key"}]
     indexes jsonb NOT NULL,  -- from "name type" to the index in a row
+    live boolean NOT NULL DEFAULT true,  -- false while its runs have only compared
     added_at timestamptz NOT NULL DEFAULT clock_timestamp(),
     PRIMARY KEY (pipeline, code, kind)
 );

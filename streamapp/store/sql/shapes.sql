@@ -1,12 +1,12 @@
 -- name: known
-SELECT EXISTS (SELECT FROM shapes WHERE pipeline = $1 AND code = $2);
+SELECT EXISTS (SELECT FROM shapes WHERE pipeline = $1 AND code = $2 AND (live OR NOT $3));
 
 -- name: add
-INSERT INTO shapes (pipeline, code, kind, is_group, fields, indexes) VALUES ($1, $2, $3, $4, $5, $6)
-ON CONFLICT DO NOTHING;
+INSERT INTO shapes (pipeline, code, kind, is_group, fields, indexes, live) VALUES ($1, $2, $3, $4, $5, $6, $7)
+ON CONFLICT (pipeline, code, kind) DO UPDATE SET live = true, added_at = clock_timestamp() WHERE $7 AND NOT shapes.live;
 
 -- name: versions
-SELECT fields FROM shapes WHERE pipeline = $1 AND kind = $2 ORDER BY added_at;
+SELECT fields FROM shapes WHERE pipeline = $1 AND kind = $2 AND live ORDER BY added_at;
 
 -- name: pipelines
 SELECT DISTINCT lower(pipeline) FROM shapes ORDER BY 1;
