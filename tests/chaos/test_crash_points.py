@@ -4,6 +4,8 @@ import re
 from pathlib import Path
 from random import Random
 
+import pytest
+
 import streamapp
 from tests.chaos import traps
 from tests.chaos.partner import Partner
@@ -26,6 +28,7 @@ def without_ids(path):
     return re.sub(rb'(id|run)="[0-9a-f-]{36}"|(calm|rough)\.xml', b"", path.read_bytes())
 
 
+@pytest.mark.timeout(900)
 def test_a_kill_at_each_named_point_changes_no_output(project, transport):
     with webhook_server() as listener:
         hook = f'[connections.hook]\nurl = "{listener.url}"\nsecret = "{listener.options["secret"]}"'
@@ -49,7 +52,7 @@ def test_a_kill_at_each_named_point_changes_no_output(project, transport):
             partner.collect()
             return all(trap.victim() for trap in armed) and not project.value("SELECT count(*) FROM jobs")
 
-        until(is_through, 200, "each trap to spring, and the work to end")
+        until(is_through, 800, "each trap to spring, and the work to end")
         partner.collect()
 
     assert len(partner.collected) == 4

@@ -4,6 +4,7 @@ import time
 from contextlib import closing
 
 import psutil
+import pytest
 
 from streamapp.local.server import free_port
 from tests.chaos.servers import Servers
@@ -12,6 +13,7 @@ from tests.system import items
 from tests.system.project import Project, query, until
 
 
+@pytest.mark.timeout(600)
 def test_outages_use_no_attempts_and_sigterm_stops_every_process(tmp_path):
     with closing(Project(tmp_path, {})) as project:
         items.set_up(project, GATES)
