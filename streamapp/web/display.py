@@ -1,6 +1,8 @@
 """Renders a template, and spells values for people."""
 
+import textwrap
 from datetime import UTC, datetime
+from decimal import Decimal
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -48,6 +50,16 @@ def counted(count: int, one: str, several: str = "") -> str:
 
 def _number(value: int | None) -> str:
     return "" if value is None else f"{value:,}"
+
+
+def _dedented(xml: str) -> str:
+    """A record is stored from its start tag on, so only its further lines have the file's indentation."""
+    first, newline, rest = xml.partition("\n")
+    return first + newline + textwrap.dedent(rest)
+
+
+def _amount(text: str | Decimal, sign: str = "") -> str:
+    return format(Decimal(text), f"{sign},f")
 
 
 def _size(size: float) -> str:
@@ -127,6 +139,8 @@ def _templates() -> jinja2.Environment:
         "counted": counted,
         "listed": listed,
         "number": _number,
+        "amount": _amount,
+        "dedented": _dedented,
         "size": _size,
         "duration": _duration,
         "time": _time,

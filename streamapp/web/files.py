@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import Mapping
 from datetime import date, datetime
-from typing import Any, Literal, get_args
+from typing import Any, Literal, Self, get_args
 from uuid import UUID
 
 import msgspec
@@ -21,7 +21,7 @@ FileState = Literal[
     "REJECTED", "FAILED", "DUPLICATE", "UNPACKED", "SUPERSEDED", "PURGED",
 ]  # fmt: skip
 FILE_STATES: tuple[str, ...] = get_args(FileState)
-_LISTED = 50  # runs, attempts and members of one file
+_LISTED = 50  # runs and attempts of one file
 
 
 class File(msgspec.Struct):
@@ -61,6 +61,8 @@ class AskFiles(Ask):
     pipeline: Text | None = None
     sender: Text | None = None
     name: Text | None = None
+    origin: Text | None = None
+    archive: UUID | None = None
     since: date | None = None
     until: date | None = None
     before: UUID | None = None
@@ -68,7 +70,7 @@ class AskFiles(Ask):
 
 
 async def list_files(call: Call, ask: AskFiles) -> Files:
-    """Files with their counts, the newest first. `name` is any part of one; the days are in UTC."""
+    """Files with their counts, the newest first. `name` and `origin` match in part; days are in UTC."""
     if ask.since and ask.until and ask.until < ask.since:
         raise RefusedError(400, "The parameter until is wrong: it lies before since.")
     (files, cursor), rows = await asyncio.gather(file_page(call, ask), file_counts(call, ask))
@@ -85,7 +87,7 @@ async def file_counts(call: Call, ask: AskFiles) -> dict[str, Row]:
 
 
 def _filters(ask: AskFiles) -> tuple[object, ...]:
-    return ask.pipeline, ask.sender, ask.name, ask.since, ask.until
+    return ask.pipeline, ask.sender, ask.name, ask.since, ask.until, ask.origin, ask.archive
 
 
 class Run(msgspec.Struct):
@@ -133,17 +135,22 @@ async def show_run(call: Call, ask: AskRun) -> Run:
 
 
 class Attempt(msgspec.Struct):
-    """A failed attempt at a job. With `dead`, it was the last."""
+    """A failed attempt at a job. With `dead`, it was the last. `position` is its first record's."""
 
     id: int
     run_id: UUID | None
     job: str
+    position: int | None
     attempt: int
     error: str
     traceback: str
     dead: bool
     failed_at: datetime
     retried_at: datetime | None
+
+    @classmethod
+    def of(cls, row: Row) -> Self:
+        return built(cls, row, job=_in_words(row), position=row["detail"].get("first"))
 
 
 class Trouble(msgspec.Struct):
@@ -172,14 +179,14 @@ async def show_file(call: Call, ask: AskFile) -> FileDetail:
     runs = await fetch(sql.dashboard.runs, ask.file, _LISTED)
     troubles = await fetch(sql.dashboard.troubles, ask.file, _LISTED)
     attempts = await fetch(sql.dashboard.attempts, ask.file, _LISTED)
-    members = await fetch(sql.dashboard.members, ask.file, _LISTED) if row["state"] == "UNPACKED" else []
+    members = (await file_page(call, AskFiles(archive=ask.file)))[0] if row["state"] == "UNPACKED" else []
     return FileDetail(
         built(File, row),
         row["has_input"],
         [Run.of(run) for run in runs],
-        [built(Trouble, job, job=job_in_words(job)) for job in troubles],
-        [built(Attempt, attempt, job=job_in_words(attempt)) for attempt in attempts],
-        [built(File, member) for member in members],
+        [built(Trouble, job, job=_in_words(job)) for job in troubles],
+        [Attempt.of(attempt) for attempt in attempts],
+        members,
     )
 
 
@@ -187,7 +194,7 @@ async def file_row(call: Call, file_id: UUID) -> Row:
     return found(await call.db.row(sql.dashboard.file, file_id), f"file {file_id}")
 
 
-def job_in_words(row: Row) -> str:
+def _in_words(row: Row) -> str:
     detail: Mapping[str, Any] = row["detail"]
     if "first" not in detail:
         return f"{row['kind']} {detail.get('output', '')}".strip()

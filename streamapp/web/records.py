@@ -9,11 +9,13 @@ from uuid import UUID
 
 import msgspec
 
-from streamapp.operate.stories import Story, find_files, find_key, story_of
+from streamapp.operate.stories import Change, Story, _xml_of, find_files, find_key, story_of
 from streamapp.pipeline.model import Violation
 from streamapp.pipeline.rows import Summary
+from streamapp.states import FAILED
 from streamapp.store import sql
 from streamapp.store.database import Row
+from streamapp.threads import in_thread
 from streamapp.web.calls import Ask, Call, Limit, Position, Text, built, found, paged
 from streamapp.web.files import AskRun, File, Run, show_run
 
@@ -96,8 +98,23 @@ class AskRecord(AskRun):
 
 async def show_record(call: Call, ask: AskRecord) -> Story:
     """A record's fields, violations, history and XML."""
-    story = await story_of(call.db, ask.run, ask.position)
-    return found(story, f"processed record {ask.position} in the run {ask.run}")
+    story = await story_of(call.db, ask.run, ask.position) or await _story_so_far(call, ask)
+    return found(story, f"record {ask.position} in the run {ask.run}")
+
+
+async def _story_so_far(call: Call, ask: AskRecord) -> Story | None:
+    """A record that is not processed has no fields yet, but its XML may show why it fails."""
+    if (row := await call.db.row(sql.dashboard.unprocessed, ask.run, ask.position)) is None:
+        return None
+    history = [
+        Change(None, "RECEIVED", row["started_at"], None),
+        Change("RECEIVED", "PERSISTED", row["stored_at"], None),
+    ]
+    if row["failed_at"]:
+        history.append(Change("PERSISTED", FAILED, row["failed_at"], row["error"]))
+    place = {"run_id": ask.run, "position": ask.position, "is_current": False, "kind": "Record"}
+    told = {"state": history[-1].new_state, "fields": {}, "violations": [], "history": history}
+    return built(Story, row, **place, **told, xml=await in_thread(_xml_of, row["data"], ask.position))
 
 
 class Hit(msgspec.Struct):

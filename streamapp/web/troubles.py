@@ -8,7 +8,7 @@ import msgspec
 from streamapp.config import listed
 from streamapp.store import sql
 from streamapp.web.calls import Ask, Call, Limit, Serial, built, paged
-from streamapp.web.files import Attempt, address_of, job_in_words
+from streamapp.web.files import Attempt, address_of
 
 
 class DeadLetter(Attempt):
@@ -32,9 +32,7 @@ class AskDeadLetters(Ask):
 async def list_dead_letters(call: Call, ask: AskDeadLetters) -> DeadLetters:
     """The jobs that are out of attempts, the newest first."""
     rows = await call.db.fetch(sql.dashboard.dead_letters, ask.before, ask.limit + 1)
-    return DeadLetters(
-        *paged((built(DeadLetter, row, job=job_in_words(row)) for row in rows), ask.limit, "id")
-    )
+    return DeadLetters(*paged((DeadLetter.of(row) for row in rows), ask.limit, "id"))
 
 
 class Source(msgspec.Struct):

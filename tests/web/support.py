@@ -65,7 +65,7 @@ class Answer(NamedTuple):
 
 
 class Site:
-    """A file `break-LOT` in the project fails that lot's third item, and `strict-LOT` rejects its first two."""
+    """A file `break-LOT` fails that lot's third item, and `strict-LOT` rejects its first two."""
 
     def __init__(self, project, running, port):
         self.project, self.running, self.port = project, running, port

@@ -73,8 +73,8 @@ def test_uploads_may_be_packed_empty_or_of_unknown_length(site):
             packed.writestr(f"{name}.xml", lot(2, name))
     both = site.upload("both.zip", archive.getvalue(), "UNPACKED")
     assert [file["name"] for file in site.get(f"/api/files/{both['id']}")["members"]] == [
-        "one.xml",
         "two.xml",
+        "one.xml",
     ]
     assert site.upload("three.xml.gz", gzip.compress(lot(3, "three").encode()))["accepted"] == 3
     empty = site.upload("empty.xml", b"", "REJECTED")
@@ -118,7 +118,13 @@ def test_files_are_filtered_and_paged(site):
     assert names(limit=1) == names(since=day) == names(name="batch_") == [f["name"] for f in reversed(files)]
     assert names(state="REJECTED") == ["Batch_4.xml"]
     assert "Batch_1.xml" in names(until=day)
-    assert names(until=day - timedelta(1)) == names(pipeline="sepa") == names(name="%") == []
+    assert (
+        names(until=day - timedelta(1))
+        == names(pipeline="sepa")
+        == names(origin="inbox")
+        == names(name="%")
+        == []
+    )
     assert site.get("/api/files", sender="south", state="FAILED")["counts"] == {"COMPLETED": 3, "REJECTED": 1}
 
 
@@ -165,6 +171,9 @@ def test_a_dead_letter_shows_everywhere_until_it_is_retried(site):
     (letter,) = site.get("/api/dead-letters")["dead_letters"]
     assert (letter["file_name"], letter["job"]) == ("stuck.xml", "process record 3")
     assert "No price list." in letter["error"]
+    story = site.get(f"/api/runs/{letter['run_id']}/records/{letter['position']}")
+    assert (story["state"], story["history"][-1]["error"]) == ("FAILED", letter["error"])
+    assert "<id>stuck-3</id>" in story["xml"]
     assert [(queue["kind"], queue["dead"]) for queue in site.get("/api/health")["queues"]] == [("process", 1)]
     overview = site.get("/api/overview")
     assert overview["files"]["FAILED"] == 1

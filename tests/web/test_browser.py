@@ -71,7 +71,11 @@ def test_a_dropped_file_fails_is_retried_and_finishes_before_our_eyes(site, page
     order = site.project.write("break-stock", MARKUP)
     log_in(page, "/upload")
     expect(heading(page)).to_have_text("Upload")
-    carry = "([text, name]) => { const held = new DataTransfer(); held.items.add(new File([text], name)); return held }"
+    carry = """([text, name]) => {
+        const held = new DataTransfer();
+        held.items.add(new File([text], name));
+        return held;
+    }"""
     page.dispatch_event(
         ".drop", "drop", {"dataTransfer": page.evaluate_handle(carry, [lot(5, "stock"), MARKUP])}
     )

@@ -4,9 +4,10 @@ WHERE ($1::text IS NULL OR pipeline = $1) AND ($2::text IS NULL OR sender = $2)
     AND ($3::text IS NULL OR strpos(lower(name), lower($3)) > 0)
     AND ($4::date IS NULL OR (received_at AT TIME ZONE 'UTC')::date >= $4)
     AND ($5::date IS NULL OR (received_at AT TIME ZONE 'UTC')::date <= $5)
-    AND ($6::text IS NULL OR state = $6)
-    AND id < coalesce($7::uuid, 'ffffffff-ffff-ffff-ffff-ffffffffffff')
-ORDER BY id DESC LIMIT $8;
+    AND ($6::text IS NULL OR strpos(lower(origin), lower($6)) > 0) AND ($7::uuid IS NULL OR packed_in = $7)
+    AND ($8::text IS NULL OR state = $8)
+    AND id < coalesce($9::uuid, 'ffffffff-ffff-ffff-ffff-ffffffffffff')
+ORDER BY id DESC LIMIT $10;
 
 -- name: file_counts
 SELECT state, count(*) AS files, coalesce(sum(records), 0) AS records, coalesce(sum(accepted), 0) AS accepted,
@@ -16,14 +17,12 @@ WHERE ($1::text IS NULL OR pipeline = $1) AND ($2::text IS NULL OR sender = $2)
     AND ($3::text IS NULL OR strpos(lower(name), lower($3)) > 0)
     AND ($4::date IS NULL OR (received_at AT TIME ZONE 'UTC')::date >= $4)
     AND ($5::date IS NULL OR (received_at AT TIME ZONE 'UTC')::date <= $5)
+    AND ($6::text IS NULL OR strpos(lower(origin), lower($6)) > 0) AND ($7::uuid IS NULL OR packed_in = $7)
 GROUP BY 1;
 
 -- name: file
 SELECT file_status.*, files.state = 'PERSISTED' AND xml_purged_at IS NULL AS has_input
 FROM file_status JOIN files USING (id) WHERE id = $1;
-
--- name: members
-SELECT * FROM file_status WHERE packed_in = $1 AND id > $1 ORDER BY id LIMIT $2;
 
 -- name: runs
 SELECT * FROM run_status WHERE file_id = $1 ORDER BY id DESC LIMIT $2;
@@ -60,6 +59,18 @@ WHERE run_id = $1 AND page = $2 AND position > $3
     AND ($4::boolean IS NULL OR (state IN ('REJECTED', 'FAILED')) = $4)
     AND ($5::text IS NULL OR violations @> jsonb_build_array(jsonb_build_object('rule', $5)))
 ORDER BY position LIMIT $6;
+
+-- name: unprocessed
+-- The chunk that holds a record, and the dead letter that it waits in, if any.
+SELECT run.*, chunks.data, chunks.stored_at, letter.failed_at, letter.error
+FROM run_status run JOIN chunks ON chunks.run_id = run.id AND $2 BETWEEN first AND last
+LEFT JOIN LATERAL (
+    SELECT failed_at, error FROM failures
+    WHERE run_id = run.id AND dead AND retried_at IS NULL
+        AND $2 BETWEEN (detail -> 'first')::int AND (detail -> 'last')::int
+    ORDER BY id DESC LIMIT 1
+) AS letter ON true
+WHERE run.id = $1;
 
 -- name: documents
 SELECT id, name, position, provisional, size FROM outputs WHERE run_id = $1 AND position > $2
