@@ -332,7 +332,7 @@ def test_what_is_not_there_is_not_found(site, long_file):
 def test_the_answers_are_of_the_types_that_openapi_describes(site, long_file):
     answer = site.call("GET", "/api/openapi.json")
     document, run = answer.json, long_file["run_id"]
-    assert set(re.findall(r'"#/components/schemas/(\w+)"', answer.text)) == set(
+    assert set(re.findall(r'"#/components/schemas/([\w.]+)"', answer.text)) == set(
         document["components"]["schemas"]
     )
 
