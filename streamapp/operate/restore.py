@@ -64,7 +64,7 @@ async def restore(
                 continue
             assembly = begun.get(file.file_id) or begun.setdefault(file.file_id, _Assembly(file))
             if assembly.add(file.part, message.value or b""):
-                if stored_as := await _store(engine, rules_of(file), assembly):
+                if stored_as := await _store(engine, assembly, rules_of):
                     whole[file.file_id] = (file.received_at, stored_as)
                 else:
                     problems.append(f"{file.name} ({file.file_id}) does not have its hash on the topic.")
@@ -112,18 +112,19 @@ def _header(message: Any) -> FilePart:
     return msgspec.json.decode(headers.get("part") or b"", type=FilePart)
 
 
-async def _store(engine: Engine, served: Served, assembly: _Assembly) -> UUID | None:
+async def _store(engine: Engine, assembly: _Assembly, rules_of: Callable[[FilePart], Served]) -> UUID | None:
     """The id under which the database has this content, or None if the parts do not add up to it."""
     file = assembly.file
     if await engine.db.row(sql.files.get, file.file_id):
         return file.file_id
+    served = rules_of(file)
     try:
         # Only an archive that cannot be unpacked is on the topic as such. This finds its fault again.
         async with spooled(served, file.name, assembly.pieces()) as content, engine.db.transaction() as db:
             (_, blob), *_ = content.documents
             if blob.sha256.hex() != file.sha256:
                 return None
-            await db.execute(sql.locks.take_until_commit, f"files of {file.pipeline} from {file.sender}")
+            await db.execute(sql.locks.take_until_commit, f"content {blob.sha256[0]}")
             known: UUID | None = await db.fetchval(
                 sql.files.with_content, file.pipeline, file.sender, blob.sha256
             )

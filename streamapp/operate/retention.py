@@ -81,7 +81,7 @@ async def _drop(db: Database, pipeline: str, age: float | None, find: str, drop:
     count, cutoff = 0, await db.value(sql.retention.cutoff, min(age, _CENTURY))
     async for files in _old_files(db, find, pipeline, cutoff):
         async with db.transaction() as connection:
-            ids = [file["id"] for file in files] if dry_run else await _lock(connection, pipeline, files)
+            ids = [file["id"] for file in files] if dry_run else await _lock(connection, files)
             due = [row["id"] for row in await connection.fetch(sql.retention.at_rest, ids, cutoff)]
             if due and not dry_run:
                 await connection.execute(drop, due)
@@ -96,10 +96,10 @@ async def _old_files(db: Database, find: str, pipeline: str, cutoff: datetime) -
         after = (files[-1]["received_at"], files[-1]["id"])
 
 
-async def _lock(connection: Connection, pipeline: str, files: Sequence[Row]) -> list[UUID]:
-    """Ingest holds the sender's lock while it looks for known content, and a replay holds the file's row."""
-    for sender in sorted({file["sender"] for file in files}):
-        await connection.execute(sql.locks.take_until_commit, f"files of {pipeline} from {sender}")
+async def _lock(connection: Connection, files: Sequence[Row]) -> list[UUID]:
+    """Ingest holds a content's lock while it looks whether it is known, and a replay holds the file's row."""
+    for share in sorted({file["sha256"][0] for file in files}):
+        await connection.execute(sql.locks.take_until_commit, f"content {share}")
     return [row["id"] for row in await connection.fetch(sql.retention.lock, [file["id"] for file in files])]
 
 

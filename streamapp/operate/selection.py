@@ -45,7 +45,7 @@ class Selection:
         ids = []
         for text in self.files:
             named = await files_named(db, text)
-            if any(row["state"] not in ("DUPLICATE", "UNPACKED") and row["run_id"] for row in named):
+            if any(row["run_id"] or row["state"] == "PURGED" for row in named):  # else replay says what it is
                 among = set(await self._among(db, [row["id"] for row in named]))
                 named = [row for row in named if row["id"] in among]
             ids += [_only(text, named)["id"]] if named else []

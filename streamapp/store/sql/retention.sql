@@ -2,13 +2,13 @@
 SELECT DISTINCT pipeline FROM files;
 
 -- name: with_old_xml
-SELECT id, sender, received_at FROM files
+SELECT id, sha256, received_at FROM files
 WHERE pipeline = $1 AND state = 'PERSISTED' AND xml_purged_at IS NULL AND received_at < $2
     AND received_at >= $3 AND (received_at, id) > ($3, $4)
 ORDER BY received_at, id LIMIT $5;
 
 -- name: with_old_records
-SELECT id, sender, received_at FROM files
+SELECT id, sha256, received_at FROM files
 WHERE pipeline = $1 AND current_run IS NOT NULL AND received_at < $2
     AND received_at >= $3 AND (received_at, id) > ($3, $4)
 ORDER BY received_at, id LIMIT $5;
