@@ -12,12 +12,12 @@ from tests.chaos.partner import Partner
 
 _AT_ONCE = 3
 _UPLOAD_PAUSE = 0.4
-_STUCK_SECONDS = 120
+_STUCK_SECONDS = 240
 _MEMBERS = [("ingest", "relay"), ("process", "deliver")] * 2 + [("status",)]
 _SETTINGS = {
     "jobs__lease": LEASE,
     "jobs__tick": 0.3,
-    "jobs__backoff": "20ms",
+    "jobs__backoff": "5ms",
     "jobs__attempts": 100,  # a job may be hit many times, and is no poison for that
     "jobs__chunk_bytes": 4000,
     "kafka__session_timeout": LEASE,

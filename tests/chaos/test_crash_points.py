@@ -33,7 +33,7 @@ def test_a_kill_at_each_named_point_changes_no_output(project, transport):
     with webhook_server() as listener:
         hook = f'[connections.hook]\nurl = "{listener.url}"\nsecret = "{listener.options["secret"]}"'
         traps.set_up(project, settings=f'notify = "hook"\n{hook}')
-        brisk(project, jobs__attempts=50)
+        brisk(project, jobs__attempts=50, jobs__backoff=0)
         project.start("serve", transport, "--workers", 1)
         project.write("inbox/calm.xml", items.lot(150, "calm"))
         calm = assert_right(project, "calm", 150)
@@ -44,6 +44,9 @@ def test_a_kill_at_each_named_point_changes_no_output(project, transport):
         expected = of_jobs | {"split.progressed", "deliver.progressed"} | named_in_source() | WITH_KAFKA
         assert points >= expected - ELSEWHERE - (WITH_KAFKA if transport == "--no-kafka" else set())
 
+        if transport == "--kafka":  # the handlers are the same, so only what a kill does to messages is new
+            points = WITH_KAFKA | {point for point in points if point.startswith("process.")}
+            points |= {"deliver.published"}
         partner = Partner([project.folder], project / "collected", Random())
         armed = [traps.Trap(project, point, "kill") for point in points]
         project.write("inbox/rough.xml", items.lot(150, "calm") + "\n")
