@@ -81,6 +81,7 @@ class TopicSource:
                 while True:
                     with suppress(ChangedError):  # then what lies there now is meant
                         return await self._fetch(message, file)
+                    await asyncio.sleep(self._engine.config.jobs.tick)
             except _BadMessageError as error:
                 fault = Violation("bad-message", str(error))
         async with spooled(self._served, name, once(message.value)) as content:

@@ -10,11 +10,12 @@ from streamapp.ingest.watch import Watcher
 async def wake(engine: Engine, listener: str, watchers: Sequence[Watcher]) -> None:
     async for paths in _new_paths(engine, listener):
         for watcher in watchers:
-            if any(map(watcher.source.concerns, paths)):
+            if paths is None or any(map(watcher.source.concerns, paths)):
                 watcher.bell.ring()
 
 
-async def _new_paths(engine: Engine, listener: str) -> AsyncIterator[list[str]]:
+async def _new_paths(engine: Engine, listener: str) -> AsyncIterator[list[str] | None]:
+    """None says that events may have been missed."""
     from streamapp.places.bucket_events import event_paths, sqs_events  # aiobotocore is slow to import
 
     connections = engine.connections
@@ -25,6 +26,9 @@ async def _new_paths(engine: Engine, listener: str) -> AsyncIterator[list[str]]:
     cluster = connections.cluster(found.connection)
     await cluster.require(found.path)
     # With no group, each ingestor hears every event from now on.
-    async with cluster.consumer(found.path, auto_offset_reset="latest") as consumer:
+    async with cluster.consumer(found.path) as consumer:
+        async with cluster.answering():
+            await consumer.seek_to_end()
+        yield None
         async for messages in cluster.batches(consumer, found.path):
             yield [path for message in messages for path in event_paths(message.value or b"")]

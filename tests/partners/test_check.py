@@ -1,10 +1,11 @@
 """What `check` says of a project, and what `serve` refuses at its start."""
 
+import re
 from pathlib import Path
 
 import pytest
 
-from streamapp.config import read_config
+from streamapp.config import Config, Jobs, Kafka, Keep, PipelineConfig, read_config
 from streamapp.service.checkup import checkup
 from tests.partners.support import configure, connection, folders, names_in
 from tests.servers import smtp_server, webhook_server
@@ -141,6 +142,12 @@ async def test_a_bucket_without_credentials_says_so(project, monkeypatch):
         project, {"core": {"url": "s3://core", "endpoint": f"http://127.0.0.1:{closed}"}}
     )
     assert "There are no credentials" in finding
+
+
+def test_the_manual_has_every_key():
+    manual = (EXAMPLES.parent / "docs/configuration.md").read_text()
+    keys = {key for table in (Config, PipelineConfig, Keep, Jobs, Kafka) for key in table.__struct_fields__}
+    assert [key for key in keys - {"folder"} if not re.search(rf"`(\[|keep\.)?{key}[`.\]]", manual)] == []
 
 
 def test_serve_refuses_a_wrong_name_at_its_start(project, database_url):

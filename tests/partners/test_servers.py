@@ -137,6 +137,22 @@ def test_a_file_on_sftp_gives_a_receipt_a_result_and_an_archived_file(world):
     assert (names_in(bank.folder / "acme/in"), names_in(bank.folder / "archive/acme")) == ([], [NAME])
 
 
+def test_sources_that_fail_are_reported_and_come_back_without_a_restart(world):
+    project = world.project
+    causes = {"silent": "no answer in 3 s", "changed": "host key", "misspelt": "has no option keyfile"}
+    for name, cause in causes.items():
+        upload(world.bank, f"{name}/{name}.xml", lot(1))
+        assert cause in until(lambda name=name: source_error(project, name))
+        assert cause in world.service.output
+        assert files_of(project, name) == []
+
+    world.silence.restore()
+    project.write("changed_hosts", (world.bank.keys / "known_hosts").read_text())
+    for name in ("silent", "changed"):
+        project.wait_for(f"{name}.xml")
+        until(lambda name=name: source_error(project, name) is None)
+
+
 def test_a_name_that_is_not_utf8_hides_no_other(world):
     for name in (odd := [os.fsdecode(b"\xc4rger.xml"), "plain.xml"]):
         upload(world.bank, f"latin/in/{name}", lot(1, ascii(name)))
@@ -167,22 +183,6 @@ def test_a_sender_whose_folder_is_closed_holds_up_no_other(world):
     until(lambda: "refused to list '/private/in'" in (source_error(world.project, "shaky") or ""))
     upload(world.shaky, "zeta/in/open.xml", lot(1))
     assert world.project.wait_for("open.xml")["sender"] == "zeta"
-
-
-def test_sources_that_fail_are_reported_and_come_back_without_a_restart(world):
-    project = world.project
-    causes = {"silent": "no answer in 3 s", "changed": "host key", "misspelt": "has no option keyfile"}
-    for name, cause in causes.items():
-        upload(world.bank, f"{name}/{name}.xml", lot(1))
-        assert cause in until(lambda name=name: source_error(project, name))
-        assert cause in world.service.output
-        assert files_of(project, name) == []
-
-    world.silence.restore()
-    project.write("changed_hosts", (world.bank.keys / "known_hosts").read_text())
-    for name in ("silent", "changed"):
-        project.wait_for(f"{name}.xml")
-        until(lambda name=name: source_error(project, name) is None)
 
 
 def test_a_bucket_with_its_archive_and_outputs_under_the_watched_prefix(world):

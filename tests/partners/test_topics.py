@@ -85,6 +85,14 @@ def committed(project):
     return project.topics.committed(f"{prefix}.source.sent.{project.topics['in']}")
 
 
+def test_a_missing_topic_is_reported_and_read_once_it_is_there(project):
+    assert f"has no topic {project.topics['absent']}" in until(lambda: source_error(project, "absent"))
+    project.topics.create("absent")
+    project.topics.send("absent", lot(1), name="at-last.xml")
+    project.wait_for("at-last.xml")
+    until(lambda: source_error(project, "absent") is None)
+
+
 def test_a_message_is_a_document(project):
     project.topics.send("in", None)
     offset = project.topics.send("in", lot(3, "bare").encode("utf-16"))
@@ -139,14 +147,6 @@ def test_an_offset_is_committed_after_the_file_is_stored_and_a_repeat_adds_nothi
     assert [file for file in files_of(project, "sent") if file[0] == "once.xml"] == [
         ("once.xml", "COMPLETED")
     ]
-
-
-def test_a_missing_topic_is_reported_and_read_once_it_is_there(project):
-    assert f"has no topic {project.topics['absent']}" in until(lambda: source_error(project, "absent"))
-    project.topics.create("absent")
-    project.topics.send("absent", lot(1), name="at-last.xml")
-    project.wait_for("at-last.xml")
-    until(lambda: source_error(project, "absent") is None)
 
 
 def early_messages(project, run_id):
