@@ -114,7 +114,7 @@ def found(thing: T | None, what: str) -> T:
     return thing
 
 
-def built(kind: type[T], row: Row | Mapping[str, Any], **given: Any) -> T:
+def built(kind: type[T], row: Row | Mapping[str, Any], /, **given: Any) -> T:
     """An answer from the columns of the same names."""
     names = (name for name in kind.__struct_fields__ if name not in given)  # type: ignore[attr-defined]
     return kind(**{name: _plain(row[name]) for name in names}, **given)
