@@ -272,13 +272,16 @@ def tally(
     with localcontext(EXACT):
         for span in spans:
             own, kept = records[start : start + span.count], accepted[start : start + span.count]
-            counted = tallies.setdefault(span.group, Tally(span.group, Totals(), Totals()))
-            columns = {field.name: field.column_of(own) for field in shapes[span.kind].summed}
-            sums = {name: _sum(column) for name, column in columns.items()}
-            counted.all.add(Totals(len(own), sums))
-            if not all(kept):
-                sums = {name: _sum(compress(column, kept)) for name, column in columns.items()}
-            counted.accepted.add(Totals(sum(kept), sums))
+            every, good = Totals(len(own)), Totals(sum(kept))
+            for field in shapes[span.kind].summed:
+                column = field.column_of(own)
+                total = every.sums[field.name] = _sum(column)
+                good.sums[field.name] = total if good.count == every.count else _sum(compress(column, kept))
+            if counted := tallies.get(span.group):
+                counted.all.add(every)
+                counted.accepted.add(good)
+            else:
+                tallies[span.group] = Tally(span.group, every, good)
             start += span.count
     return list(tallies.values())
 

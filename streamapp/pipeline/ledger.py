@@ -6,9 +6,11 @@ database, because a file may have a million of either.
 
 import sqlite3
 from bisect import bisect_left
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import lru_cache
 from itertools import chain, groupby
 from operator import itemgetter
@@ -20,8 +22,9 @@ from streamapp.pipeline.evaluate import tally
 from streamapp.pipeline.groups import enclosing
 from streamapp.pipeline.model import Group, Violation, rejects
 from streamapp.pipeline.pipeline import Pipeline
-from streamapp.pipeline.rows import GroupRow, Page, Stored, Tally, Verdict, violations_from
+from streamapp.pipeline.rows import Page, RecordRow, Stored, Tally, Verdict, violations_from
 from streamapp.pipeline.run import Run, Totals
+from streamapp.pipeline.shape import Shape
 from streamapp.xml.chunk import Span, record_elements
 from streamapp.xml.parser import Element, parse
 
@@ -29,12 +32,19 @@ Which = Literal["all", "accepted", "rejected", "flagged"]
 
 _SCRATCH = """
 PRAGMA journal_mode = OFF;
+BEGIN;
 CREATE TABLE groups (number INTEGER PRIMARY KEY, parent, first, last, kind, fields, violations);
 CREATE TABLE counts (number INTEGER PRIMARY KEY, counts);
 CREATE TABLE verdicts (first, last, grp, violation);
 CREATE INDEX verdicts_on ON verdicts (grp, first);
 CREATE TABLE overruled (page, first, last, PRIMARY KEY (page, first, last)) WITHOUT ROWID;
 """
+_GROUPS = """
+SELECT *, (SELECT group_concat(violation, char(10)) FROM verdicts WHERE grp = number)
+FROM groups WHERE number BETWEEN ? AND ?
+"""
+_COUNTS = "SELECT * FROM counts WHERE number BETWEEN ? AND ?"
+_NEIGHBOURS = 32  # rows that are fetched together, since groups are mostly read in order
 
 
 class Counts(msgspec.Struct):
@@ -43,6 +53,9 @@ class Counts(msgspec.Struct):
     all: Totals
     accepted: Totals
     rejected_here: int = 0  # not counting inner groups
+
+
+_decode_counts = msgspec.json.Decoder(Counts).decode
 
 
 class Place(NamedTuple):
@@ -80,6 +93,10 @@ class Ledger:
         self._lasts = [page.last for page in self._pages]
         self.count = self._lasts[-1] if self._lasts else 0
         self.group = lru_cache(maxsize=64)(self._restore_group)
+        self._neighbours = lru_cache(maxsize=8)(self._fetch_neighbours)
+        self._zeros = dict.fromkeys(pipeline.sums, Decimal(0))
+        self._overrulings = 0
+        self._counted_under: tuple[int, bool] | None = None  # the state of the verdicts at the last count
         self._loaded: _Loaded | None = None
         self._elements = lru_cache(maxsize=1)(self._parse_page)
 
@@ -97,7 +114,9 @@ class Ledger:
                     for page in self._pages_between(verdict.first, verdict.last)
                 ]
                 self.scratch.executemany("INSERT OR IGNORE INTO overruled VALUES (?, ?, ?)", cut)
+                self._overrulings += 1
         self._loaded = None
+        self._neighbours.cache_clear()
         self.group.cache_clear()
 
     def verdicts(self) -> Iterator[Verdict]:
@@ -156,31 +175,34 @@ class Ledger:
         overruled, judged = self._overruled_in(page), self._violations_on_records(page)
         only_violated = not judged and (which == "flagged" or (which == "rejected" and not overruled))
         records: list[Any] = []
-        rows = self.stored.rows(page, only_violated=only_violated)
-        for (group, kind), span in groupby(rows, key=itemgetter(1, 2)):
-            own, shape = list(span), self.pipeline.records[kind]
-            restored = shape.restore([row[5] for row in own])
-            for link in shape.links:
-                name, outer = link.name, enclosing(link, group, self._group_and_parent)
-                for record in restored:
-                    setattr(record, name, outer)
-            for record, row in zip(restored, own, strict=True):
-                # A plain tuple in the order of Place, which would take three times as long to make.
-                record.__place__ = (
-                    row[0],
-                    row[0],
-                    group,
-                    0,
-                    violations_from(row[6]) if row[6] else (),
-                    row[4],
-                )
-            records += restored
+        for kind, rows in groupby(self.stored.rows(page, only_violated=only_violated), key=itemgetter(2)):
+            records += self._restore_records(self.pipeline.records[kind], list(rows))
         for record in records if overruled or judged else ():
             position, _, group, _, found, rejected = record.__place__
             if position in overruled or position in judged:
                 found, rejected = [*found, *judged.get(position, ())], rejected or position in overruled
                 record.__place__ = (position, position, group, 0, found, rejected)
         self._loaded = _Loaded(page.id, which if only_violated else "all", records)
+        return records
+
+    def _restore_records(self, shape: Shape, rows: Sequence[RecordRow]) -> list[Any]:
+        records = shape.restore([row[5] for row in rows])
+        for record, (position, group, _, _, rejected, _, found) in zip(records, rows, strict=True):
+            # A plain tuple in the order of Place, which would take three times as long to make.
+            record.__place__ = (
+                position,
+                position,
+                group,
+                0,
+                violations_from(found) if found else (),
+                rejected,
+            )
+        for link in shape.links:
+            name, number, outer = link.name, 0, None
+            for record, row in zip(records, rows, strict=True):
+                if row[1] != number:
+                    number, outer = row[1], enclosing(link, row[1], self._group_and_parent)
+                setattr(record, name, outer)
         return records
 
     def _violations_on_records(self, page: Page) -> dict[int, list[Violation]]:
@@ -203,22 +225,27 @@ class Ledger:
                 yield self.group(number)
 
     def _restore_group(self, number: int) -> Any:
-        row = GroupRow._make(
-            self.scratch.execute("SELECT * FROM groups WHERE number = ?", (number,)).fetchone()
-        )
-        shape = self.pipeline.groups[row.kind]
-        (group,) = shape.restore([row.fields])
+        _, parent, first, last, kind, fields, unread, judged = self._row(_GROUPS, number)
+        shape = self.pipeline.groups[kind]
+        (group,) = shape.restore([fields])
         for link in shape.links:
-            setattr(group, link.name, enclosing(link, row.parent, self._group_and_parent))
-        judged = self.scratch.execute("SELECT violation FROM verdicts WHERE grp = ?", (number,))
-        found = [v for stored in (row.violations, *(v for (v,) in judged)) for v in violations_from(stored)]
-        rejected = rejects(found) or bool(row.parent and place_of(self.group(row.parent)).rejected)
-        group.__place__ = (row.first, row.last, number, row.parent, list(dict.fromkeys(found)), rejected)
+            setattr(group, link.name, enclosing(link, parent, self._group_and_parent))
+        found, rejected = [], bool(parent and self.group(parent).__place__[5])
+        if unread or judged:
+            found = [v for stored in (unread, *(judged or "").split("\n")) for v in violations_from(stored)]
+            rejected = rejected or rejects(found)
+        group.__place__ = (first, last, number, parent, found and list(dict.fromkeys(found)), rejected)
         if self._guarding and found:
             group.__unread__ = {(v.field or "").partition(".")[0]: v for v in found}
             for name in group.__unread__:
                 vars(group).pop(name, None)
         return group
+
+    def _row(self, query: str, number: int) -> Any:
+        return self._neighbours(query, number - number % _NEIGHBOURS)[number]
+
+    def _fetch_neighbours(self, query: str, start: int) -> dict[int, Any]:
+        return {row[0]: row for row in self.scratch.execute(query, (start, start + _NEIGHBOURS - 1))}
 
     @contextmanager
     def guarding_unread_fields(self) -> Iterator[None]:
@@ -239,37 +266,37 @@ class Ledger:
 
     def count_up(self) -> Iterator[tuple[int, Counts]]:
         """Each group's number and counts under the verdicts so far: inner ones first, the file's 0 last."""
-        open_groups: dict[int, Counts] = {}
+        verdicts = (self._overrulings, self.rejected_whole)
+        for closed in self._count_pages():
+            rows = [(number, msgspec.json.encode(counts)) for number, counts in closed]
+            self.scratch.executemany("INSERT OR REPLACE INTO counts VALUES (?, ?)", rows)
+            yield from closed
+        self._counted_under = verdicts
+        self._neighbours.cache_clear()
 
-        def counts_of(number: int) -> Counts:
-            return open_groups.get(number) or open_groups.setdefault(number, self._no_counts())
-
+    def _count_pages(self) -> Iterator[list[tuple[int, Counts]]]:
+        zeros = self._zeros
+        open_groups = defaultdict[int, Counts](lambda: Counts(Totals(0, {**zeros}), Totals(0, {**zeros})))
         for page, closed in self.stored.pages():
             for counted in self._tallies(page):
-                counts = counts_of(counted.group)
+                counts = open_groups[counted.group]
                 counts.all.add(counted.all)
                 counts.accepted.add(counted.accepted)
                 counts.rejected_here += counted.all.count - counted.accepted.count
             for row in closed:
-                counts, outer = counts_of(row.number), counts_of(row.parent)
+                counts, outer = open_groups[row.number], open_groups[row.parent]
                 outer.all.add(counts.all)
                 outer.accepted.add(counts.accepted)
-                yield row.number, open_groups.pop(row.number)
-        yield 0, counts_of(0)
+            yield [(row.number, open_groups.pop(row.number)) for row in closed]
+        yield [(0, open_groups[0])]
 
     def settle(self) -> None:
         """Fixes the counts, once all verdicts are in."""
-        rows = ((number, msgspec.json.encode(counts)) for number, counts in self.count_up())
-        for row in rows:
-            self.scratch.execute("INSERT OR REPLACE INTO counts VALUES (?, ?)", row)
+        if self._counted_under != (self._overrulings, self.rejected_whole):
+            deque(self.count_up(), maxlen=0)
 
     def counts(self, number: int = 0) -> Counts:
-        (json,) = self.scratch.execute("SELECT counts FROM counts WHERE number = ?", (number,)).fetchone()
-        return msgspec.json.decode(json, type=Counts)
-
-    def _no_counts(self) -> Counts:
-        zero = msgspec.convert({"sums": dict.fromkeys(self.pipeline.sums, 0)}, Totals)
-        return Counts(zero, Totals(0, dict(zero.sums)))
+        return _decode_counts(self._row(_COUNTS, number)[1])
 
     def _tallies(self, page: Page) -> list[Tally]:
         overruled = self._overruled_in(page)

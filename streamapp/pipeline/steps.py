@@ -54,6 +54,8 @@ class _Function:
 
     def listed(self, result: Any) -> list[Any]:
         """Whatever the function returned or yielded, as a list."""
+        if result is None or type(result) is types.GeneratorType:
+            return list(result or ())
         if inspect.isawaitable(result) or inspect.isasyncgen(result):
             result = wait(_awaited(result))
         if result is None:

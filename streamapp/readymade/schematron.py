@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import Any
-from xml.sax.saxutils import quoteattr
 
 from lxml import etree
 
@@ -23,7 +22,7 @@ _NAMESPACES = re.compile(r"\[namespace-uri\(\) ?= ?'[^']*'\]|Q\{[^}]*\}|\*:|\[1\
 # Saxon prints every error that it raises, with the record's values, and no setting stops that.
 _CATCHING = """<xsl:stylesheet version="3.0" xmlns:xsl="http://www.w3.org/1999/XSL/Transform"
     xmlns:err="http://www.w3.org/2005/xqt-errors">
-  <xsl:import href={rules}/>
+  <xsl:import href="{rules}"/>
   <xsl:template match="/">
     <xsl:try>
       <xsl:next-match/>
@@ -75,7 +74,7 @@ class _Rules:
         self._set("preEvaluateDocFunction", "true")  # reads the code lists that the rules name outright
         try:
             self._stylesheet: Any = self._processor.new_xslt30_processor().compile_stylesheet(
-                stylesheet_text=_CATCHING.format(rules=quoteattr(path.as_uri())), encoding="UTF-8"
+                stylesheet_text=_CATCHING.format(rules=path.as_uri()), encoding="UTF-8"
             )
         except self._error as error:
             raise UsageError(

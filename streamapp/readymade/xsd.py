@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 from typing import Any
-from xml.sax.saxutils import escape
 
 from lxml import etree
 
@@ -14,6 +13,7 @@ from streamapp.pipeline.model import Violation
 from streamapp.pipeline.outputs import beside_caller
 from streamapp.pipeline.pipeline import FileCheck
 from streamapp.render.checking import checking_parser, up_to_root
+from streamapp.render.text import escaped
 from streamapp.xml.padding import without_padding
 from streamapp.xml.parser import BadFileError, Element, GrowingTree, written_name
 from streamapp.xml.route import Route
@@ -136,7 +136,7 @@ class _Validation:
 
     def _text(self, text: str | None) -> None:
         if text and text.strip(" \t\r\n"):
-            self._feed(f"{escape(text)}<!---->".encode())  # the parser holds text back until markup follows
+            self._feed(f"{escaped(text)}<!---->".encode())  # the parser holds text back until markup follows
 
     def _whole(self, element: Element, depth: int, *, is_record: bool) -> None:
         self._position += is_record

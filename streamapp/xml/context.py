@@ -30,15 +30,21 @@ class Needs:
 
 
 class OpenGroup:
-    def __init__(self, context: Context, element: Element, needs: Needs, outer: "OpenGroup | None") -> None:
+    def __init__(self, context: Context, needs: Needs, outer: "OpenGroup | None") -> None:
         self.context, self.needs, self.outer = context, needs, outer
         self.header: Context | None = None
         self.size = 0
         self.spans_portions = True  # one that does not is too small to be worth measuring
-        self.copy = Copy(self, _without_children(element), whole="*" in needs.names)
+
+    def start_copy(self, element: Element) -> "Copy":
+        self._kept = _without_children(element)
+        return Copy(self, self._kept, whole="*" in self.needs.names)
 
     def so_far(self, last: int) -> Context:
-        known, xml = self.context, etree.tostring(self.copy.element, encoding="utf-8")
+        return self.with_xml(etree.tostring(self._kept, encoding="utf-8"), last)
+
+    def with_xml(self, xml: bytes, last: int) -> Context:
+        known = self.context
         return Context(known.number, known.kind, known.parent, known.first, last, xml)
 
     def grow(self, element: Element) -> None:

@@ -34,7 +34,7 @@ class _Ahead(NamedTuple):
     is_record: bool
 
 
-@dataclass
+@dataclass(eq=False)
 class Route:
     """What an element is, given the names of its ancestors. `route[tag]` leads to a child's route."""
 
@@ -45,18 +45,18 @@ class Route:
     children: dict[str, "Route"] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self._names = {path.steps[0].name for path in self.ahead}
+        self.names = {path.steps[0].name for path in self.ahead}
 
     def may_match_within(self, element: Element) -> bool:
         """Whether anything inside an element of this route has a name with which a path goes on."""
-        if not self._names or "*" in self._names:
-            return bool(self._names)
+        if not self.names or "*" in self.names:
+            return bool(self.names)
         # Looking at a few elements in Python is quicker than setting up lxml's filter.
         for seen, inner in enumerate(element.iterdescendants()):
-            if local_name(inner.tag) in self._names:
+            if local_name(inner.tag) in self.names:
                 return True
             if seen == _FEW:
-                return next(element.iterdescendants(*(f"{{*}}{n}" for n in self._names)), None) is not None
+                return next(element.iterdescendants(*(f"{{*}}{n}" for n in self.names)), None) is not None
         return False
 
     @classmethod

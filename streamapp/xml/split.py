@@ -16,6 +16,7 @@ from lxml import etree
 
 from streamapp.xml.chunk import HOLDER, Chunk, Context, Span, record_elements
 from streamapp.xml.context import Copy, Needs, OpenGroup
+from streamapp.xml.flat import take_context
 from streamapp.xml.padding import without_padding
 from streamapp.xml.parser import MAX_DEPTH, BadFileError, Element, GrowingTree, parse, written_name
 from streamapp.xml.route import Route
@@ -145,6 +146,13 @@ class Splitter:
                     holder.copy.keep(child)
                 _drop(child)
                 return
+            if holder.depth >= MAX_DEPTH:
+                raise BadFileError(
+                    "limit", f"The file is nested deeper than the limit of {MAX_DEPTH} levels."
+                )
+            if finished and route.group and (context := take_context(child, route)):
+                self._visit_flat(holder, child, route, *context)
+                return
             inner = self._enter(holder, child, route, finished)
         holder.entered = None if finished else inner
         children = list(child.iterchildren(etree.Element))
@@ -158,17 +166,26 @@ class Splitter:
         if self.records == before:
             _drop(child)
 
+    def _visit_flat(self, holder: _Holder, child: Element, route: Route, header: bytes, whole: bytes) -> None:
+        group = self._open_group(str(route.group), holder.group)
+        group.header, holder.entered = group.with_xml(header, 0), None
+        child.set(HOLDER, "")
+        inner = _Holder(child, route, holder.depth + 1, group, None)
+        self._visit_all(inner, list(child.iterchildren(etree.Element)), True)
+        self._closed.append(group.with_xml(whole, self.records))
+
+    def _open_group(self, kind: str, outer: OpenGroup | None) -> OpenGroup:
+        self._groups += 1
+        context = Context(self._groups, kind, outer.context.number if outer else 0, self.records + 1, 0, b"")
+        group = OpenGroup(context, self._layout.needs[kind], outer)
+        self._first_group = self._first_group or group
+        return group
+
     def _enter(self, holder: _Holder, child: Element, route: Route, finished: bool) -> _Holder:
-        if holder.depth >= MAX_DEPTH:
-            raise BadFileError("limit", f"The file is nested deeper than the limit of {MAX_DEPTH} levels.")
         group, copy = holder.group, None
         if route.group:
-            self._groups += 1
-            parent = group.context.number if group else 0
-            context = Context(self._groups, route.group, parent, self.records + 1, 0, b"")
-            group = OpenGroup(context, child, self._layout.needs[route.group], group)
-            group.spans_portions = not finished
-            copy, self._first_group = group.copy, self._first_group or group
+            group = self._open_group(route.group, group)
+            group.spans_portions, copy = not finished, group.start_copy(child)
         elif holder.copy:
             copy = holder.copy.enter(child)
         child.set(HOLDER, "")

@@ -1,14 +1,15 @@
 """Results and outputs never depend on where a file is cut."""
 
+import random
 from decimal import Decimal
 from typing import Annotated
 from unittest.mock import patch
 
-from hypothesis import given, settings
-from hypothesis import strategies as st
+import pytest
 
 from streamapp import At, Element, Group, Key, Part, Pipeline, Record, Sum, Totals, Violation
 from streamapp.render.renderer import Renderer
+from streamapp.xml.context import OpenGroup
 from streamapp.xml.parser import local_name, parse
 from tests.pipeline.support import process
 
@@ -53,15 +54,19 @@ PIPELINE = Pipeline("test", records=[Item, Extra], steps={"SEEN": [look_around]}
 RENDERERS = [Renderer(name, output) for name, output in PIPELINE.outputs.items()]
 
 
-def element(content):
-    names = st.sampled_from(["batch", "item", "item", "wrap", "extra", "head", "note", "v", "p:item", "p:v"])
-    attributes = st.sampled_from(["", "", ' id="a>"', ' p:id="b"', ' xmlns="urn:d"', ' xmlns:p="urn:q"'])
-    return st.builds("<{0}{1}>{2}</{0}>".format, names, attributes, content)
+NAMES = ["batch", "batch", "item", "item", "wrap", "extra", "head", "note", "v", "p:item", "p:v"]
+ATTRIBUTES = ["", "", ' id="a>"', ' p:id="b"', ' xmlns="urn:d"', ' xmlns:p="urn:q"']
+TEXTS = ["", "1.50", "-2", "ä&amp;", "\n ", "<!--cut-->", "<!--records-->", "<![CDATA[<v>]]>", "\x7f"]
 
 
-contents = st.sampled_from(["", "1.50", "-2", "ä&amp;", "\n ", "<!--cut-->", "<![CDATA[<v>]]>", "\x7f"])
-for _ in range(4):
-    contents = st.lists(contents | element(contents), max_size=4).map("".join)
+def content(chance, levels=4):
+    def piece():
+        if not levels or chance.random() < 0.4:
+            return chance.choice(TEXTS)
+        name = chance.choice(NAMES)
+        return f"<{name}{chance.choice(ATTRIBUTES)}>{content(chance, levels - 1)}</{name}>"
+
+    return "".join(piece() for _ in range(chance.randint(0, 4)))
 
 
 def count_records(parent):
@@ -77,9 +82,11 @@ def summary(result):
     return result.outcome, result.rows, groups, result.key_hashes, result.documents
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=100)
-@given(contents, contents, st.sampled_from([1, 5, 23, 100]), st.integers(1, 3))
-def test_any_cut_gives_the_same(first, second, size, part_size):
+@pytest.mark.parametrize("seed", range(60))
+def test_any_cut_gives_the_same(seed):
+    chance = random.Random(seed)
+    first, second = content(chance), content(chance)
+    size, part_size = chance.choice([1, 5, 23, 100]), chance.randint(1, 3)
     xml = f'<r xmlns:p="urn:p"><batch><wrap>{first}</wrap>{second}<item/></batch>{first}</r>'
     whole = process(PIPELINE, xml, renderers=RENDERERS)
     assert whole.outcome.records == count_records(parse(xml.encode()))
@@ -87,6 +94,32 @@ def test_any_cut_gives_the_same(first, second, size, part_size):
     assert summary(process(PIPELINE, xml, 3 * size, part_size=part_size, renderers=RENDERERS)) == summary(
         whole
     )
+
+
+@pytest.mark.parametrize(
+    ("inside", "is_flat"),
+    [
+        ("<v>1</v><other/>\n<item/>\n<item/>\n<v>2</v>", True),
+        ("<item><note>own</note></item>", True),
+        ("<head><p:v>1</p:v><note>a</note></head><item/><!--records--><head><note>b</note></head>", True),
+        (f"<v>1</v>{'<item><v>2</v></item>' * 60}<v>3</v>", True),
+        ("<item/><v>between</v><item/>", False),
+        ("<head><item/><v>1</v></head><item/>", False),
+        ("<item/><head><batch><v>1</v></batch></head>", False),
+        ("<batch><v>1</v></batch><item/>", False),
+        ("<wrap>text<extra>1</extra></wrap><item/>", False),
+        ("<v>no record</v>", False),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_small_groups_taken_in_one_piece_give_the_same(inside, is_flat):
+    batch = f"<batch id='a'>{inside}</batch>"
+    xml = f"<r xmlns:p='urn:p'>{batch * 3}</r>"
+    with patch.object(OpenGroup, "start_copy", autospec=True, side_effect=OpenGroup.start_copy) as copied:
+        found = process(PIPELINE, xml, renderers=RENDERERS)
+    assert copied.called != is_flat
+    with patch("streamapp.xml.split.take_context", return_value=None):
+        assert summary(found) == summary(process(PIPELINE, xml, renderers=RENDERERS))
 
 
 def many_like_records():
