@@ -17,7 +17,7 @@ _MAX_IN_HEADER = 1000  # elements and attributes under one child of a group, whi
 _ID_WORDS = ("id", "key", "uuid", "guid", "reference", "ref", "sku", "isbn", "aid", "pid", "pmid")
 _CODE_WORDS = {*_ID_WORDS, "identifier", "code", "cd", "number", "no", "nr", "nb", "zip", "postcode", "phone"}
 _CODE_WORDS |= {"fax", "uid", "ean", "gtin", "version", "name", "nm", "title"}
-_CODE_WORDS |= {"gln", "iban", "issn", "mpn", "upc"}
+_CODE_WORDS |= {"gln", "issn", "mpn", "upc"}
 _GRAND_WORDS = {"payable", "grand", "gross"}
 _MONEY_WORDS = {"amount", "amt", "price", "total", "sum", "cost"}
 

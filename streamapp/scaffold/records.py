@@ -101,7 +101,18 @@ def _first_candidate(way: list[Node]) -> Node:
         has_peers = node is way[-1] or len(_with_siblings(node)) > 1
         if node.parent is root and stands_out and node.children.keys() & _IDS and has_peers:
             return node
-    return next((node for node in way if node.repeats and not is_small), root)
+    if is_small:
+        return _lone_record(way, body)
+    return next((node for node in way if node.repeats), root)
+
+
+def _lone_record(way: list[Node], body: float) -> Node:
+    """Where nothing repeats, the record is the first element on the way that has values of its own."""
+    for node in way:
+        attributes = len(node.children) - len(node.elements)
+        if not _is_container(node) or _has_lines(node) or (attributes > 1 and not node.elements):
+            return node if 2 * node.weight >= body else way[0]
+    return way[0]
 
 
 def _only_holds(outer: Node, inner: Node) -> bool:
@@ -140,7 +151,10 @@ def _is_other_kind(node: Node, main: Node) -> bool:
         return True
     if not _is_container(node.parent):
         return len(shared) > 1 and 3 * len(shared) >= 2 * len(node.children)
-    return 2 * len(shared) >= len(node.children) or (node.repeats and 3 * _size(node) >= _size(main))
+    if node.repeats:
+        return 2 * len(shared) >= len(node.children) or 3 * _size(node) >= _size(main)
+    # One name in common, such as Name, does not make a lone header a record.
+    return shared == node.children.keys() or (len(shared) > 1 and 2 * len(shared) >= len(node.children))
 
 
 def _in_other_sections(main: Node) -> list[Node]:

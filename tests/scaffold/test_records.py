@@ -67,6 +67,11 @@ SHAPES = {
     "at)) copyright)",
     "name": "names(name*4)",
     "Bill": "Bill(ID Date Seller(Name) Buyer(Name) Total BillLine*5(ID Quantity Amount Item(Name)))",
+    "Vehicle": "Fleet(Vehicle(Vin Km Sold))",
+    "Ablesung": "Meldung(Kopf(Absender Datum) Zähler(Ablesung(Nr Stand Tag Art)))",
+    "r": "dump(table(@name r(@a @price @active)))",
+    "Worker": "Payroll(Company(Name TaxId) Period Worker*3(Id Name Gross Deduction*2(@type)) Totals(Count))",
+    "Worker ": "Payroll(Company(Name TaxId) Period Worker(Id Name Gross Deduction*2(@type)) Totals(Count))",
     "settings": "settings(host port user)",
     "article inproceedings www": "dblp(article*5(@key author*2 title) inproceedings(@key title) "
     "www(@key url))",
