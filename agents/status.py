@@ -35,9 +35,9 @@ _SETTINGS = {
     "consumer_group_instance_id": "keeper",
     "canonical_url": "http://keeper",
     "table_standby_replicas": 0,
-    "broker_session_timeout": 15,
-    "broker_heartbeat_interval": 4,
-    "broker_commit_interval": 3,
+    "broker_session_timeout": 20,
+    "broker_heartbeat_interval": 5,
+    "broker_commit_interval": 10,  # an event that comes again does no harm
 }
 
 

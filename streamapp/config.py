@@ -35,7 +35,9 @@ class Names(list[str]):
 
     @classmethod
     def parse(cls, value: object) -> "Names":
-        names = value.split(",") if isinstance(value, str) else msgspec.convert(value, list[str])
+        names = value.split(",") if isinstance(value, str) else value
+        if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+            raise ValueError("Expected a list of names")
         return cls(filter(None, map(str.strip, names)))
 
 

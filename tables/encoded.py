@@ -24,6 +24,9 @@ class Encoded(MutableMapping[str, Value]):
     def __delitem__(self, key: str) -> None:
         del self._store[key]
 
+    def __contains__(self, key: object) -> bool:
+        return key in self._store
+
     def __iter__(self) -> Iterator[str]:
         return iter(self._store)
 

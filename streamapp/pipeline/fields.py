@@ -32,7 +32,9 @@ class Field:
         markers: list[Any] = []
         hint, self.optional = _unwrap(hint, markers)
         self.is_list = typing.get_origin(hint) is list
-        self.type = _unwrap(typing.get_args(hint)[0], markers)[0] if self.is_list else hint
+        self.type, has_gaps = _unwrap(typing.get_args(hint)[0], markers) if self.is_list else (hint, False)
+        if has_gaps:
+            raise ValueError("a list holds no None. To keep empty matches, list a Part with a field At('.')")
         self.at = next((marker for marker in markers if isinstance(marker, At)), None)
         self.is_key, self.is_sum = (any(m is k or isinstance(m, k) for m in markers) for k in (Key, Sum))
         self.scalar = scalar_for(self.type)

@@ -14,7 +14,7 @@ from streamapp.pipeline.shape import Shape
 from streamapp.pipeline.steps import Check, Step
 from streamapp.states import RESERVED
 from streamapp.xml.context import Needs
-from streamapp.xml.route import parse_path
+from streamapp.xml.route import Route, parse_path
 from streamapp.xml.split import Layout
 from streamapp.xml.xpath import FieldPath
 
@@ -91,6 +91,8 @@ class Pipeline:
             max_record_mb=max_record_mb,
         )
         _check_reachable(self.layout)
+        for shape in self.groups.values():
+            _check_own_content(shape, self.layout)
         self._check_subjects()
         for step in self.all_steps:
             step.prepare(self.records.values())
@@ -221,6 +223,24 @@ def _check_reachable(layout: Layout) -> None:
             outer = min(outers[0])
             hint = f"Make {outer} a Group, or read {kind} as a Part of it."
             raise UsageError(f"{kind} lies within the record {outer}, so it is never found.", hint=hint)
+
+
+def _check_own_content(group: Shape, layout: Layout) -> None:
+    """A group is read without its records and inner groups, so a path into them would find nothing."""
+    top = Route.start(layout.records, layout.groups)
+    starts = [[*_routes(top, [step.name for step in parse_path(p)])][-1] for p in layout.groups[group.name]]
+    for field in group.fields:
+        for names in (names for path in field.paths for names in path.descents):
+            met = [{r.record or r.group for r in _routes(start, names)} - {None} for start in starts]
+            if all(met):
+                hint = "Count and add up records with the Totals of a check, and read their values on them."
+                inner = met[0].pop()
+                raise UsageError(f"{group.name}.{field.name} cannot look into {inner}.", hint=hint)
+
+
+def _routes(route: Route, names: Iterable[str]) -> Iterator[Route]:
+    for name in names:
+        yield (route := route[name])
 
 
 def _field_paths(shape: Shape) -> Iterable[FieldPath]:

@@ -25,6 +25,8 @@ class Shape:
         self.cls, self.name = cls, cls.__name__
         if cls in outer or len(outer) > _MAX_NESTING:
             raise UsageError(f"{self.name} contains itself.", hint="Read the inner ones with a './/' path.")
+        if hasattr(cls, "__post_init__"):
+            raise UsageError(f"{self.name}.__post_init__ would never be called.", hint="Make it a step.")
         declared = list(_fields_of(cls))
         self.links = [field for field in declared if field.is_link]
         self.fields = [field for field in declared if not field.is_link]

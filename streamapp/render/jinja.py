@@ -16,6 +16,7 @@ from markupsafe import Markup
 from streamapp.errors import StreamappError, UsageError
 from streamapp.pipeline.ledger import Ledger, place_of
 from streamapp.pipeline.values import as_text
+from streamapp.render.numbers import formatted, percent, rounded
 from streamapp.render.streams import Stream, groups
 from streamapp.render.text import escaped, legal
 from streamapp.xml.chunk import record_xml
@@ -37,7 +38,15 @@ class _XmlCode(CodeGenerator):
             joined.nodes = list(map(_spelt, joined.nodes))
         node.set_environment(self.environment)
         self.writeline(f"from {escaped.__module__} import escaped")
+        self.writeline(f"from {percent.__module__} import percent")
         super().visit_Template(node, frame)
+
+    def visit_Mod(self, node: nodes.Mod, frame: Frame) -> None:
+        self.write("percent(")
+        for operand in (node.left, node.right):
+            self.visit(operand, frame)
+            self.write(",")
+        self.write(")")
 
     def visit_Output(self, node: nodes.Output, frame: Frame) -> None:
         if frame.require_output_check:  # outside the blocks of a template that extends another
@@ -161,5 +170,7 @@ _FILTERS: dict[str, Any] = {
     "keys": _keys,
     "xml": _xml,
     "join": _join,
+    "format": formatted,
+    "round": rounded,
     "_text": _text,
 }

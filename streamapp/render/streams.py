@@ -11,6 +11,14 @@ from streamapp.pipeline.model import Group
 from streamapp.pipeline.run import EXACT, Totals
 
 
+class _Sums(dict[str, Decimal]):
+    """In a template, `sums.items` is the sum of a field of that name, if there is one, and not the method."""
+
+    def __init__(self, sums: dict[str, Decimal]) -> None:
+        super().__init__(sums)
+        vars(self).update(sums)
+
+
 class Stream:
     """Records in input order, with `count` and `sums` known before the first is read."""
 
@@ -31,7 +39,7 @@ class Stream:
 
     @property
     def sums(self) -> dict[str, Decimal]:
-        return self._totals.sums
+        return _Sums(self._totals.sums)
 
     def within(self, group: Group) -> "Stream":
         return Stream(self._ledger, self._which, group)

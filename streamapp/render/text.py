@@ -3,12 +3,14 @@
 import re
 from collections.abc import Sequence
 from decimal import Decimal
+from types import BuiltinMethodType, MethodType
 from typing import Any
 
 from markupsafe import Markup
 
 from streamapp.pipeline.values import as_text
 
+_METHODS = (BuiltinMethodType, MethodType)
 _ILLEGAL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -24,6 +26,8 @@ def escaped(value: object) -> str:
             return digits
         if isinstance(value, Markup):
             return legal(str(value))
+        if type(value) in _METHODS:
+            raise TypeError(f"{getattr(value, '__name__', value)} is a method, so it needs ()")
         value = as_text(value)
     if "&" in value or "<" in value or ">" in value or '"' in value or "'" in value:
         value = _without_markup(value)

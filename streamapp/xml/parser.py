@@ -83,6 +83,9 @@ class GrowingTree(DtdFolder):
         for _, element in self._parser.read_events():
             if self._root is None:
                 self._root = element
+                # Under the DOCTYPE of XHTML, libxml2 would add attributes and elements as it serialises.
+                if (doctype := element.getroottree().docinfo).system_url:
+                    doctype.public_id = doctype.system_url = None
         return self._root
 
     def in_content(self) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import Literal, NamedTuple
 
 from lxml import etree
@@ -89,6 +90,18 @@ class FieldPath:
             if token.role == "element" and (turns or after.text != "/" or not named_next):
                 names.add(token.text)
         return names
+
+    @property
+    def descents(self) -> Iterator[list[str]]:
+        """The names on each way down from the element itself, as far as plain steps lead."""
+        texts = [token.text for token in self._tokens]
+        for start, (token, depth) in enumerate(zip(self._tokens, self._depths(), strict=True)):
+            if token.role == "element" and depth == 1 and "::" not in texts[:start]:
+                steps = zip(["/", *texts[start + 1 :: 2]], self._tokens[start::2], strict=False)
+                plain = takewhile(
+                    lambda s: s[0] == "/" and s[1].role == "element" and s[1].text != "*", steps
+                )
+                yield [name.text for _, name in plain]
 
     def _following(self, distance: int) -> list[_Token]:
         return (self._tokens + [_Token("", "other")] * distance)[distance:]

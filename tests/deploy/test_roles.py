@@ -20,7 +20,7 @@ from streamapp.config import Kafka
 from streamapp.service.roles import ROLES
 from tests.deploy.image import ROOT
 from tests.deploy.manifests import SECRET, built, mounted, of_kind, templates, variables
-from tests.deploy.pods import times_outside_spool, get, mount, started, wait_for_probe
+from tests.deploy.pods import get, mount, started, times_outside_spool, wait_for_probe
 from tests.servers import asyncssh_server
 from tests.servers.running import HOST, free_ports
 from tests.system.project import query, until

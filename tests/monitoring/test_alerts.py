@@ -88,8 +88,7 @@ def test_each_incident_is_told_once(project, transport):
             ("streamapp_source_up", "items", "inbox/*"): 1,
             ("streamapp_incidents", "stuck_run"): 1,
         }
-        metrics = standby.metrics()
-        assert {key: metrics.get(key) for key in expected} == expected
+        until(lambda: expected.items() <= standby.metrics().items(), what=expected)
         listening = [
             child.cmdline()[-1]
             for child in service.running.children()

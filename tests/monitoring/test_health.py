@@ -14,6 +14,8 @@ from streamapp.local.server import free_port
 from streamapp.store.database import Database
 from streamapp.tables.keeper import Keeper
 from streamapp.web import health
+from streamapp.web.metrics import metrics
+from streamapp.web.stats import stats
 from tests.monitoring.support import ADD_RUN, Process
 from tests.system import items
 from tests.system.project import until
@@ -116,6 +118,14 @@ async def test_an_outage_makes_a_process_unready_but_leaves_it_alive(engine, pro
         async with probing(broken, ["process"]) as problem:
             assert [await problem(), await problem()] == [None, None]
             assert await problem("/readyz") == f"{name} does not answer."
+
+
+async def test_without_the_database_metrics_say_so_and_stats_refuse(engine, refusing_port):
+    database = Database(f"postgresql://a@127.0.0.1:{refusing_port}/a", 10)
+    keeper = Keeper(dataclasses.replace(engine, db=database))
+    assert (await metrics(keeper, None)).body.endswith(b"\nstreamapp_database_up 0.0\n")
+    refusal = await stats(keeper, None)
+    assert refusal.status == 503 and "PostgreSQL does not answer" in refusal.text
 
 
 async def test_a_flood_of_probes_asks_the_database_once(monkeypatch):

@@ -64,6 +64,7 @@ def test_the_tables_outlive_the_process(kafka_project):
     new = msgspec.structs.replace(
         old, version=5, rejected=43, reasons={"positive": 3, "only_in_kafka": 40}, redundant=2
     )
+    project.query("DELETE FROM runs WHERE id = $1", purged)
     send(project, new, new, old, new, (purged, None), (kept, b"<not json>"))
     error = until(lambda: project.value("SELECT error FROM failures WHERE dead"))
     assert "offset 5 cannot be read" in error
@@ -77,7 +78,7 @@ def test_the_tables_outlive_the_process(kafka_project):
         until(lambda table=table: changelog_holds(project, table, b"only_in_kafka"))
     first.running.kill()
     empty_the_topic(project)
-    project.query("DELETE FROM runs WHERE id = $1 OR file_name = 'old.xml'", purged)
+    project.query("DELETE FROM runs WHERE file_name = 'old.xml'")
     project.query("DELETE FROM figures")
     project.query("UPDATE runs SET stage = 'COMPLETED', ended_at = now() WHERE id = $1", missed)
 

@@ -42,6 +42,7 @@ def complaint(name="test", **options):
         (Annotated[list, At("a")], {}, "Use str, int"),
         (Annotated[list[list[int]], At("a")], {}, "Use str, int"),
         (Annotated[Enum("Mixed", {"A": 1, "B": "b"}), At("a")], {}, "all str or all int"),
+        (Annotated[list[int | None], At("a")], {}, "list a Part"),
         (str, {}, "At('path')"),
         (str, {"value": At("a")}, "belongs in the annotation"),
         (None, {"value": At("a")}, "Write value: Annotated"),
@@ -107,6 +108,7 @@ SUMMED_GROUP = make(Group, "Summed", "g", Annotated[int, At("a"), Sum])
         ({"records": [make(Record, hint=Annotated[Tree, At("tree")])]}, "Tree contains itself"),
         ({"records": [make(Record, hint=Annotated[KEYED_PART, At("a")])]}, "Keyed.value"),
         ({"records": [make(Record, hint=SUMMED_GROUP)]}, "Summed.value cannot be a Sum"),
+        ({"records": [make(Record, __post_init__=on_item)]}, "Make it a step"),
         ({"steps": [on_item]}, "steps={'VALIDATED'"),
         ({"steps": {"VALIDATED": on_item}}, "square brackets"),
         ({"steps": {"COMPLETED": [on_item]}}, "belongs to the engine"),
@@ -126,3 +128,16 @@ SUMMED_GROUP = make(Group, "Summed", "g", Annotated[int, At("a"), Sum])
 )
 def test_a_mistake_in_the_pipeline(options, words):
     assert words in complaint(**options)
+
+
+@pytest.mark.parametrize("path", ["count(item)", "item[1]/@id", "items/item/id", ".//item", "a | ./order/id"])
+def test_a_group_cannot_read_its_records_or_inner_groups(path):
+    group = make(Group, "Order", "order", Annotated[str, At(path)])
+    assert complaint(records=[make(Record, "Item", "item", group)]).startswith("Order.value cannot look into")
+
+
+@pytest.mark.parametrize("path", ["head/item", "head[item]/id", "@item", "items/@count", "'item'"])
+def test_a_group_may_read_what_is_only_named_like_a_record(path):
+    group = make(Group, "Order", "order", Annotated[str, At(path)])
+    pipeline = Pipeline("test", records=[make(Record, "Item", ("order/item", "items/item"), group)])
+    assert list(pipeline.groups) == ["Order"]

@@ -1,13 +1,17 @@
 import random
 from datetime import date
 from decimal import Decimal
+from typing import Annotated
 from xml.sax.saxutils import escape
 
 import pytest
 from lxml import etree
 
+from streamapp import At, Pipeline, Record, Sum
 from streamapp.errors import StreamappError, UsageError
+from streamapp.render.renderer import Renderer
 from streamapp.render.text import all_escaped, escaped
+from tests.pipeline.support import process
 from tests.render.support import box, documents, item, template
 
 
@@ -139,3 +143,36 @@ def test_a_mistake_in_a_template_is_an_error_that_names_it(render, source, told)
 def test_a_template_that_cannot_be_compiled_does_not_load(render, source, told):
     with pytest.raises(UsageError, match=told):
         render(source)
+
+
+@pytest.mark.parametrize(
+    ("expression", "text"),
+    [
+        ("'%.2f'|format(i.price)", "12345678901234562.68"),
+        ("'%.2f' % (i.price % 10)", "2.68"),
+        ("'%s %+08.2f%% %03d' % (i.id, i.price % 10, 7)", "a +0002.68% 007"),
+        ("'%(p)-6.1f|%(id)s'|format(p=i.price % 10, id=i.id)", "2.7   |a"),
+        ("'%.1f'|format(0.25)", "0.2"),
+        ("i.price|round(2)", "12345678901234562.68"),
+        ("i.price|round(2, 'floor')", "12345678901234562.67"),
+        ("i.price|round(method='ceil')", "12345678901234563"),
+        ("7 % 4", "3"),
+    ],
+)
+def test_formatting_and_rounding_make_no_float_of_a_decimal(render, expression, text):
+    source = f"{{% for i in accepted %}}<r>{{{{ {expression} }}}}</r>{{% endfor %}}"
+    assert render(source, box("A", item("a", "12345678901234562.675"))).text == text
+
+
+def test_a_method_is_never_written_in_place_of_a_value(render):
+    with pytest.raises(StreamappError, match="line 1: date is a method"):
+        render("<r>{{ run.started_at.date }}</r>")
+
+
+def test_a_sum_may_have_the_name_of_a_method_of_dict(tmp_path):
+    class Cart(Record, path="cart"):
+        items: Annotated[int, At("."), Sum]
+
+    renderer = Renderer("out", template(tmp_path, "<r>{{ accepted.sums.items }}</r>"))
+    result = process(Pipeline("carts", records=[Cart]), "<cart>4</cart>", renderers=[renderer])
+    assert result.documents["out"] == [b"<r>4</r>"]

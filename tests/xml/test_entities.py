@@ -112,3 +112,10 @@ def test_a_parse_that_ends_in_another_thread_opens_no_way_to_local_files(dtd):
     assert began.wait(10)
     with pytest.raises(BadFileError, match="outside the file"):
         tree.feed(b"&pause;&e;</r>")
+
+
+@any_chunk_size
+def test_the_doctype_of_xhtml_adds_nothing_to_a_record(size):
+    doctype = '<!DOCTYPE html PUBLIC "-//W3C//DTD XHTML 1.0 Strict//EN" "xhtml1-strict.dtd">'
+    xml = f'{doctype}<html><a name="n" lang="de"/><a name="m"/></html>'
+    assert [a.attrib for a in elements(xml, size, path="a")] == [{"name": "n", "lang": "de"}, {"name": "m"}]

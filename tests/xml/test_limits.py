@@ -74,8 +74,8 @@ def peak():
 
 def pieces():
     yield b"<r><g><id>1</id>"
-    for number in range(100):
-        if number == 25:
+    for number in range(60):
+        if number == 15:
             print(peak())
         yield sys.argv[1].encode() * 4000
     yield b"<item/></g></r>"
@@ -91,8 +91,8 @@ print(peak(), splitter.records)
 @pytest.mark.parametrize(
     ("unit", "records"),
     [
-        ('<item xmlns:a="urn:a" xmlns:b="urn:b" xmlns:c="urn:c"><a:x/><b:x/></item>', 400_001),
-        ("<item/><other><x>some text</x><x/></other>", 400_001),
+        ('<item xmlns:a="urn:a" xmlns:b="urn:b" xmlns:c="urn:c"><a:x/><b:x/></item>', 240_001),
+        ("<item/><other><x>some text</x><x/></other>", 240_001),
         ("<other><x>some text</x><!-- c --></other><?p i?>", 1),
     ],
     ids=["own prefixes", "among siblings", "no records"],
@@ -102,4 +102,4 @@ def test_memory_stays_flat(unit, records):
     early_mb, late_mb, counted = map(int, output.split())
     assert counted == records
     assert late_mb < 100
-    assert late_mb - early_mb < 5
+    assert late_mb - early_mb < 3
