@@ -41,7 +41,7 @@ class _XmlCode(CodeGenerator):
         self.writeline(f"from {percent.__module__} import percent")
         super().visit_Template(node, frame)
 
-    def visit_Mod(self, node: nodes.Mod, frame: Frame) -> None:
+    def visit_Mod(self, node: nodes.BinExpr, frame: Frame) -> None:
         self.write("percent(")
         for operand in (node.left, node.right):
             self.visit(operand, frame)

@@ -28,7 +28,9 @@ def take_context(group: Element, route: Route) -> tuple[bytes, bytes] | None:
 
     Gives None, and changes nothing, unless the group is flat.
     """
-    if len(group) > _MAX_CHILDREN or not (outline := _outline(route, *[child.tag for child in group])):
+    if len(group) > _MAX_CHILDREN:
+        return None
+    if not (outline := _outline(route, tuple([child.tag for child in group]))):
         return None
     start, end, sought, harmless = outline
     if sought and len(list(group.iterdescendants(*sought))) != harmless:
@@ -47,7 +49,7 @@ def take_context(group: Element, route: Route) -> tuple[bytes, bytes] | None:
 
 
 @lru_cache(maxsize=256)
-def _outline(route: Route, *tags: object) -> _Outline | None:
+def _outline(route: Route, tags: tuple[object, ...]) -> _Outline | None:
     routes = {index: route[tag] for index, tag in enumerate(tags) if isinstance(tag, str)}
     records = [index for index, inner in routes.items() if inner.record]
     others = {index: inner for index, inner in routes.items() if not inner.record}
