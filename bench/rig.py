@@ -11,12 +11,13 @@ from contextlib import closing, contextmanager, suppress
 from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 from urllib.parse import urlsplit
 
 import psutil
 
 from bench.inputs import Payments
-from streamapp.local.kafka import kafka
+from streamapp.local import kafka as embedded
 from streamapp.local.postgres import postgres
 from streamapp.local.server import free_port
 from tests.system.project import Project, Running, query, until
@@ -158,10 +159,22 @@ def open_rig() -> Iterator[Rig]:
     folder = Path(tempfile.mkdtemp(prefix="streamapp-bench-"))
     home = Path(os.environ.get("TEST_SERVERS_HOME") or folder / "servers")
     try:
-        with postgres(home) as postgres_url, kafka(home) as broker_url:
+        with postgres(home) as postgres_url, _stock_kafka(home) as broker_url:
             yield Rig(folder, postgres_url, broker_url)
     finally:
         shutil.rmtree(folder)
+
+
+@contextmanager
+def _stock_kafka(home: Path) -> Iterator[str]:
+    """Camel needs topics made on first use, and the flag that shortens the start would slow it."""
+    flags = [flag for flag in embedded._JVM_FLAGS if "TieredStopAtLevel" not in flag]
+    with (
+        patch.dict(embedded._SETTINGS, {"auto.create.topics.enable": "true"}),
+        patch.object(embedded, "_JVM_FLAGS", flags),
+        embedded.kafka(home) as url,
+    ):
+        yield url
 
 
 def _cpu(process: psutil.Process) -> float:

@@ -4,7 +4,7 @@ A flat group is a header, records and a trailer, with no other record or group a
 """
 
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lxml import etree
 
@@ -30,7 +30,8 @@ def take_context(group: Element, route: Route) -> tuple[bytes, bytes] | None:
     """
     if len(group) > _MAX_CHILDREN:
         return None
-    if not (outline := _outline(route, tuple([child.tag for child in group]))):
+    tags: list[Any] = [child.tag for child in group]
+    if not (outline := _outline(route, *tags)):
         return None
     start, end, sought, harmless = outline
     if sought and len(list(group.iterdescendants(*sought))) != harmless:
@@ -49,7 +50,7 @@ def take_context(group: Element, route: Route) -> tuple[bytes, bytes] | None:
 
 
 @lru_cache(maxsize=256)
-def _outline(route: Route, tags: tuple[object, ...]) -> _Outline | None:
+def _outline(route: Route, *tags: object) -> _Outline | None:
     routes = {index: route[tag] for index, tag in enumerate(tags) if isinstance(tag, str)}
     records = [index for index, inner in routes.items() if inner.record]
     others = {index: inner for index, inner in routes.items() if not inner.record}
