@@ -18,6 +18,7 @@ from streamapp.pipeline.judge import judge
 from streamapp.pipeline.ledger import Ledger
 from streamapp.pipeline.run import File, Run
 from streamapp.pipeline.scratch import ScratchStore
+from streamapp.render.renderer import drafts_of
 from streamapp.store import blobs
 from streamapp.xml.chunk import Chunk
 from streamapp.xml.split import Splitter
@@ -54,7 +55,9 @@ def stages(rig: Rig, results: Results) -> None:
                 evaluate(bare, run, chunk)
             with timed("rules"):
                 arrival = evaluate(pipeline, run, chunk)
-            store.add(chunk, arrival)
+            with timed("drafts"):
+                drafts = drafts_of(loaded.renderers.values(), pipeline, run, arrival)
+            store.add(chunk, arrival, drafts)
         spent["rules"] -= spent["fields, and their rows"]
         with timed("check and render"), closing(Ledger(pipeline, run, store)) as ledger:
             outcome = judge(ledger, "")

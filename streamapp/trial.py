@@ -22,7 +22,7 @@ from streamapp.pipeline.model import Violation
 from streamapp.pipeline.run import File, Run
 from streamapp.pipeline.scratch import ScratchStore
 from streamapp.render.provisional import provisional_ledger
-from streamapp.render.renderer import Renderer
+from streamapp.render.renderer import Renderer, drafts_of
 from streamapp.report import Report
 from streamapp.threads import in_thread
 from streamapp.xml.parser import BadFileError
@@ -111,7 +111,9 @@ class Trial:
         try:
             for chunk in splitter.split(store.original()):
                 arrival = evaluate(pipeline, self._run, chunk)
-                store.add(chunk, arrival)
+                store.add(
+                    chunk, arrival, drafts_of(self._loaded.renderers.values(), pipeline, self._run, arrival)
+                )
                 for renderer in early if arrival.records else ():
                     with provisional_ledger(pipeline, self._run, chunk, arrival) as ledger:
                         self._write(renderer, ledger, None, arrival.first)

@@ -228,7 +228,8 @@ class Evaluation:
     def arrival(self) -> Arrival:
         rows = self.rows()  # first, since it names a field that a step set to another type
         hashes, last = self._group_hashes + self.key_hashes(), self._first + len(rows) - 1
-        return Arrival(self._first, last, self.summary(), rows, self._groups, hashes, self._reached_at)
+        stored = (self.summary(), rows, self._groups, hashes, self._reached_at)
+        return Arrival(self._first, last, *stored, self._records)
 
     def _fields(self) -> list[str]:
         fields = [""] * len(self._records)

@@ -111,7 +111,7 @@ class Ledger:
             if rejects(violations_from(verdict.violation)):
                 cut = [
                     (page.id, max(page.first, verdict.first), min(page.last, verdict.last))
-                    for page in self._pages_between(verdict.first, verdict.last)
+                    for page in self.pages_between(verdict.first, verdict.last)
                 ]
                 self.scratch.executemany("INSERT OR IGNORE INTO overruled VALUES (?, ?, ?)", cut)
                 self._overrulings += 1
@@ -128,7 +128,7 @@ class Ledger:
         for page, ranges in groupby(rows, key=lambda row: row[0]):
             yield page, [(first, last) for _, first, last in ranges]
 
-    def _overruled_in(self, page: Page) -> set[int]:
+    def overruled_in(self, page: Page) -> set[int]:
         ranges = self.scratch.execute("SELECT first, last FROM overruled WHERE page = ?", (page.id,))
         if self.rejected_whole:
             return set(range(page.first, page.last + 1))
@@ -139,7 +139,7 @@ class Ledger:
     def records(self, which: Which = "all", first: int = 1, last: int | None = None) -> Iterator[Any]:
         """In input order. "flagged" records have violations of their own, if only warnings."""
         last = self.count if last is None else last
-        pages = self._pages_between(first, last)
+        pages = self.pages_between(first, last)
         return chain.from_iterable(self._selected(page, which, first, last) for page in pages)
 
     def _selected(self, page: Page, which: Which, first: int, last: int) -> list[Any]:
@@ -163,7 +163,7 @@ class Ledger:
         chunk = self.stored.chunk(self._pages[index])
         return chunk.first, list(record_elements(parse(chunk.xml)))
 
-    def _pages_between(self, first: int, last: int) -> list[Page]:
+    def pages_between(self, first: int, last: int) -> list[Page]:
         if last < first:
             return []
         return self._pages[bisect_left(self._lasts, first) : bisect_left(self._lasts, last) + 1]
@@ -172,7 +172,7 @@ class Ledger:
         """At least the page's records that are `which`. The last page stays, for the next group in it."""
         if self._loaded and self._loaded.page == page.id and self._loaded.which in (which, "all"):
             return self._loaded.records
-        overruled, judged = self._overruled_in(page), self._violations_on_records(page)
+        overruled, judged = self.overruled_in(page), self._violations_on_records(page)
         only_violated = not judged and (which == "flagged" or (which == "rejected" and not overruled))
         records: list[Any] = []
         for kind, rows in groupby(self.stored.rows(page, only_violated=only_violated), key=itemgetter(2)):
@@ -299,7 +299,7 @@ class Ledger:
         return _decode_counts(self._row(_COUNTS, number)[1])
 
     def _tallies(self, page: Page) -> list[Tally]:
-        overruled = self._overruled_in(page)
+        overruled = self.overruled_in(page)
         if not overruled:
             return page.summary.tallies
         if len(overruled) > page.last - page.first:

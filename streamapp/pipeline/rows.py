@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
@@ -64,6 +64,7 @@ class Arrival(NamedTuple):
     groups: list[GroupRow]
     key_hashes: list[int]
     reached_at: list[datetime]
+    objects: Sequence[Any] = ()  # the records as the steps have left them
 
 
 class Verdict(NamedTuple):
@@ -84,6 +85,8 @@ class Stored(Protocol):
     def rows(self, page: Page, *, only_violated: bool) -> Sequence[RecordRow]: ...
 
     def chunk(self, page: Page) -> Chunk: ...
+
+    def draft(self, page: Page, loop: str) -> bytes | None: ...
 
     def verdicts(self) -> Iterator[Verdict]: ...
 

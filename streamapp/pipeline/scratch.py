@@ -2,7 +2,7 @@
 
 import pickle
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from streamapp.pipeline.rows import Arrival, GroupRow, Page, RecordRow, Verdict
@@ -15,12 +15,12 @@ class ScratchStore:
     def __init__(self, original: Callable[[], Iterator[bytes]] = lambda: iter(())) -> None:
         self.original = original
         self._file = tempfile.SpooledTemporaryFile(max_size=2**24)  # noqa: SIM115
-        self._offsets: list[tuple[int, int, int]] = []
+        self._offsets: list[list[int]] = []
 
-    def add(self, chunk: Chunk, arrival: Arrival) -> None:
+    def add(self, chunk: Chunk, arrival: Arrival, drafts: Mapping[str, bytes] | None = None) -> None:
         page = Page(len(self._offsets), arrival.first, arrival.last, arrival.summary)
         rows = list(map(tuple, arrival.records))
-        self._offsets.append((self._put((page, arrival.groups)), self._put(rows), self._put(chunk.pack())))
+        self._offsets.append(list(map(self._put, [(page, arrival.groups), rows, chunk.pack(), drafts or {}])))
 
     def clear(self) -> None:
         self._offsets.clear()
@@ -36,6 +36,10 @@ class ScratchStore:
 
     def chunk(self, page: Page) -> Chunk:
         return Chunk.unpack(self._get(self._offsets[page.id][2]))
+
+    def draft(self, page: Page, loop: str) -> bytes | None:
+        drafts: Mapping[str, bytes] = self._get(self._offsets[page.id][3])
+        return drafts.get(loop)
 
     def verdicts(self) -> Iterator[Verdict]:
         return iter(())

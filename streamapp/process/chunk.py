@@ -19,9 +19,10 @@ from streamapp.pipeline.steps import Step
 from streamapp.process.fork import leave_fork, open_fork
 from streamapp.process.shortcut import Conclusion, conclude
 from streamapp.render.provisional import provisional_ledger
+from streamapp.render.renderer import drafts_of
 from streamapp.store import sql
 from streamapp.store.database import Connection
-from streamapp.store.results import add_page
+from streamapp.store.results import add_page, add_rows
 from streamapp.store.runs import RunRow
 from streamapp.threads import in_thread
 from streamapp.xml.chunk import Chunk
@@ -53,6 +54,7 @@ class _Processing:
         self._documents = Documents(work, row)
         self._forked: tuple[bytes, list[Answer]] | None = None
         self._conclusion: Conclusion | None = None
+        self._drafts: dict[str, bytes] = {}
 
     async def fetch_answers(self) -> None:
         db, detail = self._work.engine.db, self._detail
@@ -80,6 +82,8 @@ class _Processing:
                         for document in renderer.documents(ledger, None):
                             self._documents.add(renderer, document, arrival.first)
             self._conclusion = conclude(self._work, self._row, chunk, arrival)
+            if not self._conclusion:
+                self._drafts = drafts_of(loaded.renderers.values(), pipeline, run, arrival)
         return arrival
 
     async def store(self, connection: Connection, arrival: Arrival) -> None:
@@ -88,6 +92,7 @@ class _Processing:
         if self._conclusion:
             await self._conclusion.store(connection, page)
             return
+        await add_rows(connection, "drafts", [(row.id, page, *draft) for draft in self._drafts.items()])
         for delivery in await self._documents.store(connection):
             await self._work.follow_with(connection, "deliver", row.pipeline, {"delivery": delivery})
         accepted = sum(tally.accepted.count for tally in arrival.summary.tallies)

@@ -73,5 +73,8 @@ class _InHand(StoredRun):
     def rows(self, page: Page, *, only_violated: bool) -> Sequence[RecordRow]:
         return [row for row in self._arrival.records if row.violations or not only_violated]
 
+    def draft(self, page: Page, loop: str) -> None:
+        return None
+
     def chunk(self, page: Page) -> Chunk:
         return self._chunk

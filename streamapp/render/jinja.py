@@ -16,9 +16,11 @@ from markupsafe import Markup
 from streamapp.errors import StreamappError, UsageError
 from streamapp.pipeline.ledger import Ledger, place_of
 from streamapp.pipeline.values import as_text
+from streamapp.render.drafts import Drafts, Loop
+from streamapp.render.loops import early_loops
 from streamapp.render.numbers import formatted, percent, rounded
 from streamapp.render.streams import Stream, groups
-from streamapp.render.text import escaped, legal
+from streamapp.render.text import Written, escaped, legal
 from streamapp.xml.chunk import record_xml
 
 # Jinja turns their input into text in Python's way, which gives None, True and 1E+3.
@@ -95,6 +97,7 @@ class JinjaTemplate:
         )
         environment.code_generator_class = _XmlCode
         environment.filters.update(_FILTERS)
+        environment.tests["_written"] = lambda value: type(value) is Written
         self.files = [path]
         try:
             for file in self.files:  # grows as includes are found; loading them now pins their text
@@ -112,13 +115,19 @@ class JinjaTemplate:
             raise UsageError(f"{path} includes {error.name}, which is not found.", hint=hint) from None
         except UnicodeDecodeError:
             raise UsageError(f"{file} is not UTF-8.", hint="Save templates as UTF-8.") from None
+        tree = environment.parse(path.read_text("utf-8-sig"))
+        self.loops = [Loop(environment, *found) for found in early_loops(tree)]
         self._template = environment.get_template(path.name)
+        if self.loops:
+            code = environment.compile(tree, path.name, self._template.filename)
+            self._template = jinja2.Template.from_code(environment, code, self._template.globals)
 
     def render(self, ledger: Ledger, variables: Mapping[str, Any]) -> Iterator[str]:
         try:
             yield from self._template.generate(
                 variables,
                 _ledger=ledger,
+                _drafts=Drafts(ledger),
                 run=ledger.run,
                 file=ledger.run.file,
                 records=Stream(ledger, "all"),
@@ -134,6 +143,11 @@ class JinjaTemplate:
             ]
             where = f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else self.files[0]
             raise StreamappError(f"{where}: {error}.", hint="Mend the template.") from error
+
+
+@jinja2.pass_context
+def _drafted(context: jinja2.runtime.Context, records: object, loop: str) -> object:
+    return context["_drafts"].in_place_of(records, loop)
 
 
 @jinja2.pass_context
@@ -173,4 +187,5 @@ _FILTERS: dict[str, Any] = {
     "format": formatted,
     "round": rounded,
     "_text": _text,
+    "_drafted": _drafted,
 }

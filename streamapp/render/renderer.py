@@ -13,7 +13,11 @@ from streamapp.errors import StreamappError, UsageError
 from streamapp.pipeline.judge import Outcome
 from streamapp.pipeline.ledger import Ledger
 from streamapp.pipeline.outputs import Output, Receipt
+from streamapp.pipeline.pipeline import Pipeline
+from streamapp.pipeline.rows import Arrival
+from streamapp.pipeline.run import Run
 from streamapp.render.checking import checking_parser, up_to_root
+from streamapp.render.drafts import Loop
 from streamapp.render.jinja import JinjaTemplate
 from streamapp.render.plain import PlainResult
 from streamapp.render.xslt import Stylesheet
@@ -37,6 +41,8 @@ class Renderer:
         self._template = _template_for(output)
         self._schemas = Schemas(output.xsd) if output.xsd else None
         self.files = self._template.files
+        is_drafted = isinstance(self._template, JinjaTemplate) and output.per == "file"
+        self.loops: list[Loop] = self._template.loops if is_drafted else []  # type: ignore[union-attr]
 
     def is_due(self, outcome: Outcome) -> bool:
         """Whether the output is written once the checks are done."""
@@ -108,6 +114,17 @@ class Renderer:
                 f"The output {self.name} is not valid: {entry.message.rstrip('.')}.",
                 hint="Mend its template.",
             )
+
+
+def drafts_of(
+    renderers: Iterable[Renderer], pipeline: Pipeline, run: Run, arrival: Arrival
+) -> dict[str, bytes]:
+    """A page's drafts for all outputs, by loop."""
+    loops = {loop.id: loop for renderer in renderers for loop in renderer.loops} if arrival.records else {}
+    drafts = {
+        name: loop.draft(pipeline, run, arrival.records, arrival.objects) for name, loop in loops.items()
+    }
+    return {name: draft for name, draft in drafts.items() if draft}
 
 
 def _template_for(output: Output) -> JinjaTemplate | Stylesheet | PlainResult:

@@ -23,12 +23,17 @@ class Stream:
     """Records in input order, with `count` and `sums` known before the first is read."""
 
     def __init__(self, ledger: Ledger, which: Which, group: Group | None = None) -> None:
-        self._ledger, self._which, self._group = ledger, which, group
+        self._ledger, self.which, self._group = ledger, which, group
 
     def __iter__(self) -> Iterator[Any]:
-        if self._which != "flagged" and not self.count:
+        if self.which != "flagged" and not self.count:
             return iter(())
-        return self._ledger.records(self._which, *(place_of(self._group)[:2] if self._group else ()))
+        return self._ledger.records(self.which, *self.positions)
+
+    @property
+    def positions(self) -> tuple[int, int]:
+        """The first and the last that its records can have."""
+        return place_of(self._group)[:2] if self._group else (1, self._ledger.count)
 
     def __len__(self) -> int:
         return self.count
@@ -42,7 +47,7 @@ class Stream:
         return _Sums(self._totals.sums)
 
     def within(self, group: Group) -> "Stream":
-        return Stream(self._ledger, self._which, group)
+        return Stream(self._ledger, self.which, group)
 
     def by(self, kind: str) -> Iterator[tuple[Any, "Stream"]]:
         """Each group of the class `kind` that has any of these records, with those records."""
@@ -52,11 +57,11 @@ class Stream:
 
     @cached_property
     def _totals(self) -> Totals:
-        if self._which == "flagged":
+        if self.which == "flagged":
             return Totals(sum(1 for _ in self))
         counts = self._ledger.counts(place_of(self._group).number if self._group else 0)
-        if self._which != "rejected":
-            return counts.all if self._which == "all" else counts.accepted
+        if self.which != "rejected":
+            return counts.all if self.which == "all" else counts.accepted
         sums = {name: EXACT.subtract(v, counts.accepted.sums[name]) for name, v in counts.all.sums.items()}
         return Totals(counts.all.count - counts.accepted.count, sums)
 

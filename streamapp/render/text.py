@@ -14,6 +14,10 @@ _METHODS = (BuiltinMethodType, MethodType)
 _ILLEGAL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
+class Written(str):
+    """XML that a template has written already."""
+
+
 def legal(text: str) -> str:
     """Spells out the characters that XML cannot hold, as in \\x0b."""
     return text if text.isprintable() else _ILLEGAL.sub(lambda found: ascii(found[0])[1:-1], text)
@@ -24,6 +28,8 @@ def escaped(value: object) -> str:
     if type(value) is not str:
         if type(value) is Decimal and "E" not in (digits := str(value)):
             return digits
+        if type(value) is Written:
+            return value
         if isinstance(value, Markup):
             return legal(str(value))
         if type(value) in _METHODS:

@@ -92,6 +92,10 @@ class StoredRun:
     def chunk(self, page: Page) -> Chunk:
         return Chunk.unpack(self._fetch(sql.results.chunk_of_page, page.id)[0]["data"])
 
+    def draft(self, page: Page, loop: str) -> bytes | None:
+        rows = self._fetch(sql.results.draft, self._run.id, page.id, loop)
+        return rows[0]["data"] if rows else None
+
     def verdicts(self) -> Iterator[Verdict]:
         start = 0
         while True:

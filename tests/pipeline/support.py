@@ -11,6 +11,7 @@ from streamapp.pipeline.judge import Outcome, judge
 from streamapp.pipeline.ledger import Ledger, place_of
 from streamapp.pipeline.run import File, Run
 from streamapp.pipeline.scratch import ScratchStore
+from streamapp.render.renderer import drafts_of
 from streamapp.threads import in_thread
 from streamapp.xml.chunk import Chunk
 from streamapp.xml.split import CHUNK_BYTES, Splitter
@@ -56,7 +57,7 @@ def _process(pipeline, data, chunk_bytes, part_size, renderers):
         for chunk in splitter.split([data]):
             for part in _parts(chunk, part_size):
                 arrival = evaluate(pipeline, RUN, Chunk.unpack(chunk.pack()), part)
-                store.add(chunk, arrival)
+                store.add(chunk, arrival, drafts_of(renderers, pipeline, RUN, arrival))
                 rows += arrival.records
                 hashes += arrival.key_hashes
         with closing(Ledger(pipeline, RUN, store)) as ledger:

@@ -201,6 +201,16 @@ CREATE TABLE shapes (
 
 -- Outputs
 
+-- What a loop of a template gives for each record of a page. It only saves time, so a crash may take it.
+CREATE UNLOGGED TABLE drafts (
+    run_id uuid,
+    page bigint,
+    loop text,
+    data bytea NOT NULL,
+    PRIMARY KEY (run_id, page, loop)
+);
+ALTER TABLE drafts ALTER data SET STORAGE EXTERNAL;
+
 CREATE TABLE outputs (
     id uuid PRIMARY KEY,
     run_id uuid NOT NULL,

@@ -31,6 +31,9 @@ UNION ALL
 SELECT position, group_number, kind, reached, rejected, fields, violations FROM flagged WHERE page = $1
 ORDER BY first;
 
+-- name: draft
+SELECT data FROM drafts WHERE run_id = $1 AND page = $2 AND loop = $3;
+
 -- name: verdicts
 SELECT first, last, group_number, violations FROM verdicts WHERE run_id = $1 AND number >= $2
 ORDER BY number LIMIT $3;

@@ -26,6 +26,7 @@ SELECT stage FROM runs WHERE id = $1 FOR NO KEY UPDATE;
 SELECT * FROM idle_run($1);
 
 -- name: advance
+WITH used AS (DELETE FROM drafts WHERE run_id = $1 AND $3 IN ('DELIVERING', 'SUPERSEDED'))
 UPDATE runs SET stage = $3,
     processed_at = CASE $3 WHEN 'CHECKING' THEN clock_timestamp() ELSE processed_at END,
     checked_at = CASE $3 WHEN 'RENDERING' THEN clock_timestamp() ELSE checked_at END,
