@@ -23,9 +23,14 @@ def configure(log_format: str, level: int) -> None:
         logging.getLogger(name).setLevel(logging.CRITICAL)
 
 
+def printable(text: str) -> str:
+    """Data for a terminal: control characters are spelled out, and nothing else changes."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
 def presentable(text: str) -> str:
-    """Text that is safe to store and to print: no password in a URL, and control characters spelled out."""
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], _PASSWORD.sub(r"\1:***@", text))
+    """An error or log line that is safe to store and to print: a URL also loses its password."""
+    return printable(_PASSWORD.sub(r"\1:***@", text))
 
 
 class _Text(logging.Formatter):

@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING
 
 from streamapp.errors import OutageError, StreamappError
-from streamapp.logs import presentable
+from streamapp.logs import presentable, printable
 from streamapp.report import Report
 from streamapp.store import sql
 
@@ -31,7 +31,7 @@ class Reports:
         report.outputs = {name: _near(path) for name, path in report.outputs.items()}
         if error and not isinstance(error, StreamappError):
             print(presentable("".join(traceback.format_exception(error))), file=sys.stderr)
-        print(json.dumps(report.as_json()) if self._as_json else presentable(_text(report)), flush=True)
+        print(json.dumps(report.as_json()) if self._as_json else printable(_text(report)), flush=True)
 
 
 def _near(path: str) -> str:

@@ -7,6 +7,7 @@ import asyncpg
 from streamapp.cli.tables import cell, say, say_json, say_table
 from streamapp.connections import Address
 from streamapp.errors import StreamappError, UsageError
+from streamapp.logs import presentable
 from streamapp.operate.stories import Match, Story, find_files, find_key, story_of
 from streamapp.store import sql
 from streamapp.store.database import Database, Row
@@ -28,7 +29,8 @@ async def all_files(db: Database, as_json: bool) -> None:
     else:
         say("No file has come in yet.")
     for source in await db.fetch(sql.stories.failing_sources):
-        say(f"{source['address']} has failed since {cell(source['failing_since'])}: {source['error']}")
+        since = cell(source["failing_since"])
+        say(presentable(f"{source['address']} has failed since {since}: {source['error']}"))
     for delivery in await db.fetch(sql.stories.unknown_deliveries):
         say(f"Delivery unknown: {_address(delivery)}. To repeat: streamapp resend {delivery['file_id']}")
     await _troubles(db, None)

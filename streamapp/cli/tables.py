@@ -7,18 +7,18 @@ from typing import Any
 
 import msgspec
 
-from streamapp.logs import presentable
+from streamapp.logs import printable
 
 
 def say(text: str) -> None:
-    print(presentable(text))
+    print(printable(text))
 
 
 def say_json(value: Any) -> None:
     print(msgspec.json.encode(value, enc_hook=str).decode())
 
 
-def say_table(header: Sequence[str], rows: Sequence[Sequence[Any]], indent: str = "") -> None:
+def say_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
     lines = [list(header), *([cell(value) for value in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     numeric = [any(type(row[n]) in (int, Decimal, float) for row in rows) for n in range(len(header))]
@@ -27,7 +27,7 @@ def say_table(header: Sequence[str], rows: Sequence[Sequence[Any]], indent: str 
             text.rjust(w) if right else text.ljust(w)
             for text, w, right in zip(line, widths, numeric, strict=True)
         )
-        print(indent + "  ".join(cells).rstrip())
+        print("  ".join(cells).rstrip())
 
 
 def cell(value: Any) -> str:
@@ -40,4 +40,4 @@ def cell(value: Any) -> str:
             return format(value, "f")
         case Mapping() | list():
             value = msgspec.json.encode(value, enc_hook=str).decode()
-    return presentable(str(value)).replace("\n", "\\n")
+    return printable(str(value)).replace("\n", "\\n")
