@@ -1,5 +1,6 @@
 """Turns the addresses of the configuration into places and Kafka clusters, each opened once."""
 
+import os
 import posixpath
 import re
 from functools import cached_property
@@ -28,6 +29,11 @@ class Address(NamedTuple):
         if "://" in self.connection:
             return f"{self.connection}/{self.path.removeprefix('/')}"
         return f"{self.connection}:{self.path}"
+
+
+def delivery_address(connection: str, path: bytes) -> str:
+    """Where a delivery goes, as text that can be printed and encoded even if its path is not UTF-8."""
+    return names.shown(str(Address(connection, os.fsdecode(path))))
 
 
 class Connections:

@@ -1,6 +1,5 @@
 """What `retry`, `resend`, `purge` and `verify` do and print. Each returns the exit status."""
 
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 from uuid import UUID
@@ -9,7 +8,7 @@ from streamapp.cli.crew import Crew, Rules, crew, note, service_offers
 from streamapp.cli.reports import Reports
 from streamapp.cli.tables import say, say_json
 from streamapp.config import Keep
-from streamapp.connections import Address
+from streamapp.connections import delivery_address
 from streamapp.engine import SERVICE, Engine, Served
 from streamapp.errors import OutageError, UsageError
 from streamapp.names import shown
@@ -104,7 +103,7 @@ async def resend_file(engine: Engine, name_or_id: str, output: str | None, as_js
         await hands.complete(send(), lambda *_: None)
     deliveries = await engine.db.fetch(sql.mending.newest_resends, run.id, count)
     for _, name, place, path, state in deliveries:
-        address = shown(str(Address(place, os.fsdecode(path))))
+        address = delivery_address(place, path)
         if as_json:
             say_json({"file": run.file_name, "output": name, "address": address, "state": state})
         else:

@@ -5,12 +5,12 @@ import os
 import asyncpg
 
 from streamapp.cli.tables import cell, say, say_json, say_table
-from streamapp.connections import Address
+from streamapp.connections import delivery_address
 from streamapp.errors import StreamappError, UsageError
 from streamapp.logs import presentable
 from streamapp.operate.stories import Match, Story, find_files, find_key, story_of
 from streamapp.store import sql
-from streamapp.store.database import Database, Row
+from streamapp.store.database import Database
 from streamapp.store.views import quoted
 
 _FILES_OF_ONE_NAME = 20
@@ -32,7 +32,8 @@ async def all_files(db: Database, as_json: bool) -> None:
         since = cell(source["failing_since"])
         say(presentable(f"{source['address']} has failed since {since}: {source['error']}"))
     for delivery in await db.fetch(sql.stories.unknown_deliveries):
-        say(f"Delivery unknown: {_address(delivery)}. To repeat: streamapp resend {delivery['file_id']}")
+        address = delivery_address(delivery["connection"], delivery["path"])
+        say(f"Delivery unknown: {address}. To repeat: streamapp resend {delivery['file_id']}")
     await _troubles(db, None)
 
 
@@ -43,12 +44,16 @@ async def one_file(db: Database, name_or_id: str, as_json: bool) -> None:
         states = dict(map(tuple, await db.fetch(sql.stories.record_states, file["run_id"])))
         if waiting := (file["records"] or 0) - sum(states.values()):
             states["PERSISTED"] = states.get("PERSISTED", 0) + waiting
-        outputs = await db.fetch(sql.outputs.destinations, [file["run_id"]])
+        outputs = [
+            {
+                "name": row["name"],
+                "address": delivery_address(row["connection"], row["path"]),
+                "state": row["state"],
+            }
+            for row in await db.fetch(sql.outputs.destinations, [file["run_id"]])
+        ]
         if as_json:
-            delivered = [
-                {"name": row["name"], "address": _address(row), "state": row["state"]} for row in outputs
-            ]
-            say_json(dict(file) | {"record_states": states, "outputs": delivered})
+            say_json(dict(file) | {"record_states": states, "outputs": outputs})
             continue
         say(f"{file['name']}: {file['state']}")
         facts = {
@@ -57,15 +62,11 @@ async def one_file(db: Database, name_or_id: str, as_json: bool) -> None:
         facts |= {"because": file["rejection"], "runs": len(await db.fetch(sql.stories.runs, file["id"]))}
         for name, values in {"records": states, "sums": file["sums"], "reasons": file["reasons"]}.items():
             facts[name] = ", ".join(f"{key} {value}" for key, value in (values or {}).items())
-        told = [*facts.items(), *((row["name"], f"{_address(row)} ({row['state']})") for row in outputs)]
+        told = [*facts.items(), *((row["name"], f"{row['address']} ({row['state']})") for row in outputs)]
         for name, value in told:
             if value:
                 say(f"  {name:<12} {cell(value)}")
         await _troubles(db, file["id"])
-
-
-def _address(delivery: Row) -> str:
-    return str(Address(delivery["connection"], os.fsdecode(delivery["path"])))
 
 
 async def _troubles(db: Database, file_id: object) -> None:

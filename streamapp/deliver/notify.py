@@ -1,11 +1,9 @@
 """The job `notify`: tells one listener that a run has ended."""
 
-import os
 import posixpath
 from typing import Any
 
-from streamapp import names
-from streamapp.connections import Address
+from streamapp.connections import Address, delivery_address
 from streamapp.deliver.uploads import replace
 from streamapp.engine import Engine
 from streamapp.notify import Notice, open_channel
@@ -83,7 +81,7 @@ async def _notice(engine: Engine, run: Row) -> Notice:
 
 
 def _output(row: Row) -> dict[str, str]:
-    address = names.shown(str(Address(row["connection"], os.fsdecode(row["path"]))))
+    address = delivery_address(row["connection"], row["path"])
     return {"name": row["name"], "address": address, "sha256": row["sha256"].hex(), "state": row["state"]}
 
 

@@ -15,9 +15,8 @@ from pathlib import Path
 from typing import TypeVar
 from uuid import UUID
 
-from streamapp import names
 from streamapp.config import Config
-from streamapp.connections import Address
+from streamapp.connections import delivery_address
 from streamapp.engine import SERVICE, Engine, Served, open_engine
 from streamapp.errors import OutageError, StreamappError
 from streamapp.outbox.jobs import branch_kinds
@@ -126,10 +125,8 @@ class Batch:
         outputs: dict[UUID, dict[str, str]] = {}
         for row in await db.fetch(sql.outputs.destinations, done) if done else ():
             if row["state"] != "WAITING":
-                path = os.fsdecode(os.path.dirname(row["path"]) if row["position"] else row["path"])
-                outputs.setdefault(row["run_id"], {})[row["name"]] = names.shown(
-                    str(Address(row["connection"], path))
-                )
+                path = os.path.dirname(row["path"]) if row["position"] else row["path"]
+                outputs.setdefault(row["run_id"], {})[row["name"]] = delivery_address(row["connection"], path)
         for run_id in done:
             report, loaded = _report_of(rows[run_id]), self.engine.served(rows[run_id]["pipeline"]).loaded
             # The database keeps none of these in order.

@@ -1,7 +1,6 @@
 """Files, their runs and their outputs."""
 
 import asyncio
-import os
 from collections.abc import Mapping
 from datetime import date, datetime
 from typing import Any, Literal, Self, get_args
@@ -9,8 +8,7 @@ from uuid import UUID
 
 import msgspec
 
-from streamapp import names
-from streamapp.connections import Address
+from streamapp.connections import delivery_address
 from streamapp.pipeline.model import Violation
 from streamapp.store import sql
 from streamapp.store.database import Row
@@ -237,11 +235,8 @@ async def list_outputs(call: Call, ask: AskDocuments) -> Documents:
     rows = await db.fetch(sql.dashboard.documents, ask.run, after, ask.limit)
     documents = {row["id"]: built(Document, row, deliveries=[]) for row in rows}
     for row in await db.fetch(sql.dashboard.deliveries, list(documents)):
-        documents[row["output_id"]].deliveries.append(built(Delivery, row, address=address_of(row)))
+        address = delivery_address(row["connection"], row["path"])
+        documents[row["output_id"]].deliveries.append(built(Delivery, row, address=address))
     last = rows[-1]["position"] if rows else None
     more = await db.value(sql.dashboard.has_documents_after, ask.run, last)
     return Documents(sorted(documents.values(), key=lambda d: (d.position, d.name)), last if more else None)
-
-
-def address_of(delivery: Row) -> str:
-    return names.shown(str(Address(delivery["connection"], os.fsdecode(delivery["path"]))))

@@ -4,6 +4,7 @@ from uuid import UUID
 
 import msgspec
 
+from streamapp.connections import delivery_address
 from streamapp.operate.diff import Diff, diff
 from streamapp.operate.replay import replay
 from streamapp.operate.resend import delivering_run, resend
@@ -12,7 +13,7 @@ from streamapp.store import sql
 from streamapp.web.activity import recorded
 from streamapp.web.calls import Ask, AskFile, Call, Limit, RefusedError, Text
 from streamapp.web.display import counted
-from streamapp.web.files import AskRun, address_of, file_row, show_run
+from streamapp.web.files import AskRun, file_row, show_run
 
 
 class Retried(msgspec.Struct):
@@ -75,7 +76,8 @@ async def resend_choices(call: Call, file_id: UUID) -> list[ResendChoice]:
         has_parts = any(row["position"] for row in own)
         if output["unknown"] and not has_parts:
             own = [row for row in own if row["state"] == "UNKNOWN"]
-        choices.append(ResendChoice(output["name"], output["unknown"], has_parts, [*map(address_of, own)]))
+        addresses = [delivery_address(row["connection"], row["path"]) for row in own]
+        choices.append(ResendChoice(output["name"], output["unknown"], has_parts, addresses))
     return choices
 
 

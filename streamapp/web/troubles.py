@@ -6,9 +6,10 @@ from uuid import UUID
 import msgspec
 
 from streamapp.config import listed
+from streamapp.connections import delivery_address
 from streamapp.store import sql
 from streamapp.web.calls import Ask, Call, Limit, Serial, built, paged
-from streamapp.web.files import Attempt, address_of
+from streamapp.web.files import Attempt
 
 
 class DeadLetter(Attempt):
@@ -99,5 +100,8 @@ async def show_health(call: Call, ask: Ask) -> Health:
         list(sources.values()),
         [built(Queue, row) for row in await fetch(sql.dashboard.queues)],
         [built(Worker, row) for row in await fetch(sql.dashboard.workers)],
-        [built(UnknownDelivery, row, address=address_of(row)) for row in unknown],
+        [
+            built(UnknownDelivery, row, address=delivery_address(row["connection"], row["path"]))
+            for row in unknown
+        ],
     )
