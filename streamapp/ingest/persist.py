@@ -13,6 +13,7 @@ from streamapp.outbox.join import start_run
 from streamapp.store import sql
 from streamapp.store.blobs import Blob
 from streamapp.store.database import Connection
+from streamapp.store.locks import lock_contents
 from streamapp.store.runs import Plan
 from streamapp.xml.split import CHUNK_BYTES
 
@@ -56,9 +57,8 @@ async def store(
     if packed:
         size = sum(blob.size for _, blob in content.documents)
         await connection.execute(sql.files.put, *file, size, "UNPACKED", None, None, None, None)
-    # Two copies of a file must not both be new. Contents share 256 locks, as a large archive has many.
-    for share in sorted({blob.sha256[0] for _, blob in content.documents}):
-        await connection.execute(sql.locks.take_until_commit, f"content {share}")
+    # Two copies of a file must not both be new.
+    await lock_contents(connection, (blob.sha256 for _, blob in content.documents))
     documents = []
     for name, blob in content.documents:
         member = file._replace(id=uuid7() if packed else file.id, name=name)

@@ -15,6 +15,7 @@ from streamapp.ingest.spool import spooled
 from streamapp.operate.selection import Selection
 from streamapp.outbox.messages import FORMAT, FilePart
 from streamapp.store import blobs, sql
+from streamapp.store.locks import lock_contents
 
 _CLOCK_SKEW = timedelta(hours=1)  # the time of receipt is the database's, and that of a message a worker's
 
@@ -124,7 +125,7 @@ async def _store(engine: Engine, assembly: _Assembly, rules_of: Callable[[FilePa
             (_, blob), *_ = content.documents
             if blob.sha256.hex() != file.sha256:
                 return None
-            await db.execute(sql.locks.take_until_commit, f"content {blob.sha256[0]}")
+            await lock_contents(db, [blob.sha256])
             known: UUID | None = await db.fetchval(
                 sql.files.with_content, file.pipeline, file.sender, blob.sha256
             )

@@ -15,6 +15,7 @@ from streamapp.errors import OutageError, StreamappError
 from streamapp.operate.topics import align_retention, send_tombstones
 from streamapp.store import sql
 from streamapp.store.database import Connection, Database, Row
+from streamapp.store.locks import lock_contents
 
 log = logging.getLogger(__name__)
 
@@ -98,8 +99,7 @@ async def _old_files(db: Database, find: str, pipeline: str, cutoff: datetime) -
 
 async def _lock(connection: Connection, files: Sequence[Row]) -> list[UUID]:
     """Ingest holds a content's lock while it looks whether it is known, and a replay holds the file's row."""
-    for share in sorted({file["sha256"][0] for file in files}):
-        await connection.execute(sql.locks.take_until_commit, f"content {share}")
+    await lock_contents(connection, (file["sha256"] for file in files))
     return [row["id"] for row in await connection.fetch(sql.retention.lock, [file["id"] for file in files])]
 
 

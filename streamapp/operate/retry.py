@@ -11,6 +11,7 @@ from streamapp.ingest.persist import plan_for
 from streamapp.outbox.join import start_run, supersede
 from streamapp.store import sql
 from streamapp.store.database import Connection, Database
+from streamapp.store.locks import owner_lock
 from streamapp.store.runs import Plan, RunRow, plain
 
 
@@ -48,7 +49,7 @@ async def find_stuck(db: Database, file_id: UUID | None) -> list[Stuck]:
 
 async def is_free(connection: Connection, owner: str) -> bool:
     """Whether no command is at work under that name."""
-    return owner == SERVICE or await connection.fetchval(sql.locks.try_until_commit, f"owner {owner}")
+    return owner == SERVICE or await connection.fetchval(sql.locks.try_until_commit, owner_lock(owner))
 
 
 async def resume(engine: Engine, stuck: Stuck) -> int:

@@ -31,7 +31,7 @@ from streamapp.service.supervisor import WORKER_ROLES, supervising, workers_role
 from streamapp.states import FAILED
 from streamapp.store import sql
 from streamapp.store.database import Connection, Row
-from streamapp.store.locks import held
+from streamapp.store.locks import held, owner_lock
 from streamapp.store.migrate import migrate
 from streamapp.store.runs import OnlyChunk, Plan, RunRow
 
@@ -190,7 +190,7 @@ async def _owning(engine: Engine) -> AsyncIterator[None]:
     owned = asyncio.Event()
 
     async def hold() -> None:
-        async with held(engine.db, f"owner {engine.owner}"):
+        async with held(engine.db, owner_lock(engine.owner)):
             owned.set()
             await asyncio.Future()
 

@@ -1,12 +1,23 @@
 """Advisory locks that one process in the cluster holds at a time, and loses when it dies or freezes."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 
 from streamapp.errors import OutageError
 from streamapp.store import sql
 from streamapp.store.database import Connection, Database, outages
+
+
+async def lock_contents(connection: Connection, hashes: Iterable[bytes]) -> None:
+    """Until the commit. Contents share 256 locks, as a large archive has many; the order avoids deadlocks."""
+    for share in sorted({sha256[0] for sha256 in hashes}):
+        await connection.execute(sql.locks.take_until_commit, f"content {share}")
+
+
+def owner_lock(owner: str) -> str:
+    """The name of the lock that a command holds for as long as it lives."""
+    return f"owner {owner}"
 
 
 @asynccontextmanager
