@@ -9,8 +9,9 @@ import typer
 
 from streamapp.cli import options
 from streamapp.errors import UsageError
+from streamapp.roles import ROLES
 
-Role = StrEnum("Role", ("ingest", "relay", "process", "deliver", "status"))
+Role = StrEnum("Role", ROLES)
 Kafka = Annotated[bool, typer.Option("--kafka/--no-kafka", help="Whether Kafka carries the work.")]
 
 

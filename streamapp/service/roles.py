@@ -38,7 +38,6 @@ from streamapp.process.check import check
 from streamapp.process.chunk import process
 from streamapp.store import sql
 
-ROLES = ("ingest", "relay", "process", "deliver", "status")
 DRAIN_SECONDS = 5
 _NOT = "not."
 

@@ -11,6 +11,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from streamapp.engine import Engine
 from streamapp.errors import StreamappError
 from streamapp.logs import presentable
+from streamapp.roles import ROLES
 from streamapp.states import ENDED
 from streamapp.store import sql
 from streamapp.tables.figures import Figures
@@ -18,7 +19,6 @@ from streamapp.tables.keeper import Keeper
 from streamapp.tables.totals import Counts
 from streamapp.web.alerts_incidents import KINDS
 
-_ROLES = ("ingest", "relay", "process", "deliver", "status")
 _VERDICTS = ("accepted", "rejected", "failed")
 
 
@@ -104,7 +104,7 @@ async def _of_database(engine: Engine) -> list[Metric]:
         _family("jobs", "Jobs in the outbox.", "kind state", (tuple(row)[:3] for row in jobs)),
         _family("oldest_job_seconds", "How long the oldest job that is due has waited.", "", [(waited,)]),
         _family("dead_letters", "Jobs that are out of attempts and wait for a retry.", "", [(dead,)]),
-        _family("workers", "Live processes.", "role", (dict.fromkeys(_ROLES, 0) | workers).items()),
+        _family("workers", "Live processes.", "role", (dict.fromkeys(ROLES, 0) | workers).items()),
         _family(
             "source_up", "Whether the last poll worked.", "pipeline source", (tuple(r)[:3] for r in sources)
         ),

@@ -13,7 +13,7 @@ from random import Random
 from lxml import etree
 
 from bench.inputs import payments
-from streamapp.service.roles import ROLES
+from streamapp.roles import ROLES
 from tests.chaos.cluster import cluster_in
 from tests.chaos.partner import Partner
 from tests.chaos.servers import Servers

@@ -9,7 +9,7 @@ import kubernetes_validate
 import pytest
 
 from streamapp.config import read_config
-from streamapp.service.roles import ROLES
+from streamapp.roles import ROLES
 from streamapp.service.worker import STOP_SECONDS
 from streamapp.web.access import check_settings
 from tests.deploy.image import PROJECT, ROOT, stages, succeed

@@ -17,7 +17,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from streamapp import try_file
 from streamapp.broker import Broker
 from streamapp.config import Kafka
-from streamapp.service.roles import ROLES
+from streamapp.roles import ROLES
 from tests.deploy.image import ROOT
 from tests.deploy.manifests import SECRET, built, mounted, of_kind, templates, variables
 from tests.deploy.pods import get, mount, started, times_outside_spool, wait_for_probe
