@@ -11,17 +11,13 @@ import faust
 import msgspec
 from faust.types import Message, StreamT
 
-from streamapp import logs
 from streamapp.agents.apps import faust_app, run_app
 from streamapp.broker import Broker
 from streamapp.outbox.loops import report
-from streamapp.outbox.messages import FORMAT, RunEvent
-from streamapp.store import sql
+from streamapp.outbox.messages import RunEvent, book_unreadable, check_format
 from streamapp.tables.encoded import Store
 from streamapp.tables.keeper import Keeper
 from streamapp.tables.live import NAMES, Tables
-
-log = logging.getLogger(__name__)
 
 # Kafka compacts only closed segments, and a recovery reads all that is left.
 _CHANGELOG = {
@@ -93,18 +89,13 @@ async def _take(keeper: Keeper, tables: Tables, message: Message) -> None:
         if message.value is None:
             tables.forget((message.key or b"").decode())
             return
-        if (found := dict(message.headers or ()).get("format")) != FORMAT.encode():
-            raise ValueError(f"its format is {found!r}, and this version reads {FORMAT!r}")
+        check_format(dict(message.headers or ()))
         run = msgspec.json.decode(message.value, type=RunEvent)
         if not all(time.tzinfo for time in (run.started_at, run.changed_at, run.ended_at) if time):
             raise ValueError("a time has no time zone")
     except (ValueError, msgspec.DecodeError) as error:
         where = f"{message.topic}, partition {message.partition}, offset {message.offset}"
-        problem = logs.presentable(f"The message at {where} cannot be read: {error}.")[:2000]
-        log.error("%s", problem)
-        await keeper.engine.db.execute(
-            sql.failures.add, None, "message", None, None, {}, 1, problem, "", True
-        )
+        await book_unreadable(keeper.engine.db, where, error)
         return
     tables.take(run)
     keeper.heard_until = max(keeper.heard_until or run.changed_at, run.changed_at)

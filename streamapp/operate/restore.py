@@ -13,7 +13,7 @@ from streamapp.engine import Engine, Served
 from streamapp.errors import UsageError
 from streamapp.ingest.spool import spooled
 from streamapp.operate.selection import Selection
-from streamapp.outbox.messages import FORMAT, FilePart
+from streamapp.outbox.messages import FilePart, check_format
 from streamapp.store import blobs, sql
 from streamapp.store.locks import lock_contents
 
@@ -108,8 +108,7 @@ async def _messages(engine: Engine, offset: int, since: datetime | None) -> Asyn
 
 def _header(message: Any) -> FilePart:
     headers = dict(message.headers)
-    if headers.get("format") != FORMAT.encode():
-        raise ValueError(f"this version reads only the format {FORMAT}")
+    check_format(headers)
     return msgspec.json.decode(headers.get("part") or b"", type=FilePart)
 
 

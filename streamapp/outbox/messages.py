@@ -1,13 +1,34 @@
 """The messages on streamapp's own topics. Each has a header `format`."""
 
+import logging
 from collections.abc import Mapping
 from datetime import datetime
 from uuid import UUID
 
 import msgspec
 
+from streamapp.logs import presentable
+from streamapp.store import sql
+from streamapp.store.database import Database
+
+log = logging.getLogger(__name__)
+
 FORMAT = "1"
 VERSIONED = {"format": FORMAT}
+_MAX_ERROR = 2000
+
+
+def check_format(headers: Mapping[str, bytes | None]) -> None:
+    """Raises ValueError."""
+    if (found := (headers.get("format") or b"").decode(errors="replace")) != FORMAT:
+        raise ValueError(f"its format is {found!r}, and this version reads {FORMAT!r}")
+
+
+async def book_unreadable(db: Database, where: str, error: Exception) -> None:
+    """A message that cannot be read becomes a dead letter with no job and no file."""
+    problem = presentable(f"The message at {where} cannot be read: {error}.")[:_MAX_ERROR]
+    log.error("%s", problem)
+    await db.execute(sql.failures.add, None, "message", None, None, {}, 1, problem, "", True)
 
 
 class JobMessage(msgspec.Struct):
@@ -26,10 +47,8 @@ class JobMessage(msgspec.Struct):
     @classmethod
     def read(cls, headers: Mapping[str, bytes | None]) -> "JobMessage":
         """Raises ValueError."""
-        texts = {name: (value or b"").decode() for name, value in headers.items()}
-        if texts.get("format") != FORMAT:
-            raise ValueError(f"its format is {texts.get('format')!r}, and this version reads {FORMAT!r}")
-        return msgspec.convert(texts, cls)
+        check_format(headers)
+        return msgspec.convert({name: (value or b"").decode() for name, value in headers.items()}, cls)
 
 
 class RunEvent(msgspec.Struct):

@@ -16,7 +16,7 @@ from streamapp.errors import OutageError, StreamappError, described
 from streamapp.outbox.failures import book_failure, put_back
 from streamapp.outbox.jobs import Job, lane_of
 from streamapp.outbox.loops import report
-from streamapp.outbox.messages import JobMessage
+from streamapp.outbox.messages import JobMessage, book_unreadable
 from streamapp.outbox.wakeups import Bell
 from streamapp.outbox.work import Handler, LostClaimError, Work
 from streamapp.store import sql
@@ -67,11 +67,7 @@ class Runner:
             try:
                 message = JobMessage.read(headers)
             except ValueError as error:
-                problem = logs.presentable(f"The message at {where} cannot be read: {error}.")[:2000]
-                await self.engine.db.execute(
-                    sql.failures.add, None, "message", None, None, {}, 1, problem, "", True
-                )
-                log.error("%s", problem)
+                await book_unreadable(self.engine.db, where, error)
                 return
             if message.owner != self.engine.owner or message.job in self._queued:
                 return
