@@ -8,7 +8,7 @@ import msgspec
 from streamapp.engine import SERVICE, Engine
 from streamapp.errors import UsageError
 from streamapp.ingest.persist import plan_for
-from streamapp.outbox.join import start_run, supersede
+from streamapp.outbox.sweeper import start_over
 from streamapp.store import sql
 from streamapp.store.database import Connection, Database
 from streamapp.store.locks import owner_lock
@@ -95,9 +95,6 @@ def _fits(engine: Engine, stuck: Stuck) -> bool:
 
 async def _restart_if_outdated(engine: Engine, connection: Connection, run: RunRow) -> None:
     served = engine.served(run.pipeline)
-    if run.version != served.version and await supersede(connection, run):
+    if run.version != served.version:
         plan = msgspec.structs.replace(run.plan, use=plan_for(engine, served).use)
-        successor = await start_run(
-            connection, engine.owner, served.version, run.file_id, run.file_name, plan
-        )
-        await connection.execute(sql.runs.note_successor, run.id, successor)
+        await start_over(connection, run, served.version, plan)

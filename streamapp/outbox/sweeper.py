@@ -8,8 +8,9 @@ from streamapp.outbox.failures import book_failure
 from streamapp.outbox.jobs import Job
 from streamapp.outbox.join import start_run, supersede
 from streamapp.store import sql
+from streamapp.store.database import Connection
 from streamapp.store.locks import held
-from streamapp.store.runs import RunRow
+from streamapp.store.runs import Plan, RunRow
 
 log = logging.getLogger(__name__)
 
@@ -49,10 +50,14 @@ async def _restart_stranded_runs(engine: Engine) -> None:
     for row in await engine.db.fetch(sql.workers.stranded_runs, engine.owner):
         run = RunRow.of(row)
         async with engine.db.transaction() as connection:
-            if await supersede(connection, run):
-                version = f"{run.pipeline}@{row['new_code']}"
-                successor = await start_run(
-                    connection, run.owner, version, run.file_id, run.file_name, run.plan
-                )
-                await connection.execute(sql.runs.note_successor, run.id, successor)
+            if await start_over(connection, run, f"{run.pipeline}@{row['new_code']}", run.plan):
                 log.info("%s starts over, because its rules have changed.", run.file_name)
+
+
+async def start_over(connection: Connection, run: RunRow, version: str, plan: Plan) -> bool:
+    """Puts a new run of the same owner in the place of this one, unless it is too late for that."""
+    if not await supersede(connection, run):
+        return False
+    successor = await start_run(connection, run.owner, version, run.file_id, run.file_name, plan)
+    await connection.execute(sql.runs.note_successor, run.id, successor)
+    return True

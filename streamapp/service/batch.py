@@ -19,6 +19,7 @@ from streamapp.config import Config
 from streamapp.connections import delivery_address
 from streamapp.engine import SERVICE, Engine, Served, open_engine
 from streamapp.errors import OutageError, StreamappError
+from streamapp.operate.retry import hand_over, is_free
 from streamapp.outbox.jobs import branch_kinds
 from streamapp.outbox.join import start_run, supersede
 from streamapp.outbox.loops import forever, setbacks
@@ -61,17 +62,19 @@ class Batch:
     ) -> UUID:
         """Starts a run, or takes over the same one from a command that was killed or had dead letters."""
         for run in map(RunRow.of, await connection.fetch(sql.runs.open_of_file, file_id)):
-            if run.file_name != name or not await is_abandoned(connection, run):
+            if run.file_name != name or run.owner == SERVICE or not await is_free(connection, run.owner):
                 continue
             if (run.version, run.plan) == (served.version, plan):
-                await self.adopt(connection, run)
+                await self._adopt(connection, run)
                 return run.id
             if run.plan.compares == plan.compares:
                 await supersede(connection, run)
         return await start_run(connection, self.engine.owner, served.version, file_id, name, plan, chunk)
 
-    async def adopt(self, connection: Connection, run: RunRow) -> None:
-        await connection.execute(sql.runs.adopt, run.id, self.engine.owner, run.owner, run.file_id)
+    async def _adopt(self, connection: Connection, run: RunRow) -> None:
+        # The copy to the topic belongs to no run. It comes along in any case, or it would wait for ever.
+        for run_id in (None, run.id):
+            await hand_over(connection, run.file_id, run_id, run.owner, self.engine.owner, kafka=True)
         await connection.execute(sql.jobs.revive, self.engine.owner, run.file_id)
         self._resumed = True
 
@@ -135,13 +138,6 @@ class Batch:
             report.reasons = _ordered(report.reasons, sorted(report.reasons))
             on_report(self._open.popleft(), report)
         return bool(done)
-
-
-async def is_abandoned(connection: Connection, run: RunRow) -> bool:
-    """Whether the command that started the run is gone."""
-    return run.owner != SERVICE and await connection.fetchval(
-        sql.locks.try_until_commit, f"owner {run.owner}"
-    )
 
 
 def _ordered(values: Mapping[str, T], order: Iterable[str]) -> dict[str, T]:
