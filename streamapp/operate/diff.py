@@ -1,6 +1,5 @@
 """What differs between two runs of one file: verdicts, values and sums. Records are paired by position."""
 
-import json
 from decimal import Decimal
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -8,6 +7,7 @@ from uuid import UUID
 import msgspec
 
 from streamapp.errors import UsageError
+from streamapp.operate.fields import Shapes, fields_of, first_key, record_shapes
 from streamapp.pipeline.judge import Outcome
 from streamapp.pipeline.run import EXACT
 from streamapp.store import sql
@@ -15,8 +15,6 @@ from streamapp.store.database import Database
 from streamapp.store.runs import RunRow
 
 _ROWS_AT_ONCE = 500
-
-Shapes = dict[str, list[dict[str, Any]]]
 
 
 class Change(msgspec.Struct):
@@ -75,7 +73,7 @@ async def diff(db: Database, old_run: UUID, new_run: UUID, limit: int) -> Diff:
         sums={name: _sum_change(name, before, after) for name in sorted({*before.sums, *after.sums})},
         reasons=_changes(before.reasons, after.reasons, 0),
     )
-    old_shapes, new_shapes = await _shapes(db, old_run), await _shapes(db, new_run)
+    old_shapes, new_shapes = await record_shapes(db, old_run), await record_shapes(db, new_run)
     async with db.transaction() as connection:
         cursor = await connection.cursor(sql.mending.unlike_records, old.id, new.id, old_shapes != new_shapes)
         while rows := await cursor.fetch(_ROWS_AT_ONCE):
@@ -92,10 +90,6 @@ async def _checked(db: Database, run_id: UUID) -> tuple[RunRow, Outcome]:
     return run, run.outcome
 
 
-async def _shapes(db: Database, run_id: UUID) -> Shapes:
-    return {row["kind"]: row["fields"] for row in await db.fetch(sql.mending.shapes_of_run, run_id)}
-
-
 def _sum_change(name: str, before: Outcome, after: Outcome) -> SumChange:
     old, new = before.sums.get(name, Decimal(0)), after.sums.get(name, Decimal(0))
     return SumChange(old, new, EXACT.subtract(new, old))
@@ -104,8 +98,8 @@ def _sum_change(name: str, before: Outcome, after: Outcome) -> SumChange:
 def _side(shapes: Shapes, kind: str | None, verdict: str, row: str, violations: list[Any]) -> _Side:
     if kind is None:
         return _Side(None, None, [], {})
-    fields = dict(zip((field["name"] for field in shapes[kind]), json.loads(row), strict=True))
-    key = next((fields[field["name"]] for field in shapes[kind] if field["key"]), None)
+    fields = fields_of(shapes[kind], row)
+    key = first_key(shapes[kind], fields)
     return _Side(key, verdict, sorted({violation["rule"] for violation in violations}), fields)
 
 

@@ -1,6 +1,5 @@
 """Finds records by their business key, and tells each one's story."""
 
-import json
 from contextlib import suppress
 from datetime import datetime
 from itertools import islice
@@ -10,6 +9,7 @@ from uuid import UUID
 import msgspec
 
 from streamapp import names
+from streamapp.operate.fields import fields_of, keys_of
 from streamapp.pipeline.evaluate import key_hash
 from streamapp.pipeline.values import as_text
 from streamapp.store import sql
@@ -63,9 +63,7 @@ async def find_key(db: Database, key: str, limit: int) -> list[Match]:
 
 
 def _has_key(row: Row, key: str) -> bool:
-    values = (
-        value for field, value in zip(row["shape"], json.loads(row["row"]), strict=True) if field["key"]
-    )
+    values = keys_of(row["shape"], fields_of(row["shape"], row["row"]))
     return any(key in map(as_text, value if isinstance(value, list) else [value]) for value in values)
 
 
@@ -82,15 +80,13 @@ async def story_of(db: Database, run_id: UUID, position: int) -> Story | None:
         return None
     packed = await db.value(sql.results.chunk_of_page, row["page"])
     told = {
-        "fields": dict(
-            zip((field["name"] for field in row["shape"]), json.loads(row["fields"]), strict=True)
-        ),
+        "fields": fields_of(row["shape"], row["fields"]),
         "history": [dict(change) for change in await db.fetch(sql.stories.history, row["page"], position)],
-        "xml": packed and await in_thread(_xml_of, packed, position),
+        "xml": packed and await in_thread(xml_of, packed, position),
     }
     return msgspec.convert(plain(row) | told, Story)
 
 
-def _xml_of(packed: bytes, position: int) -> str:
+def xml_of(packed: bytes, position: int) -> str:
     chunk = Chunk.unpack(packed)
     return record_xml(next(islice(record_elements(parse(chunk.xml)), position - chunk.first, None)))

@@ -1,6 +1,5 @@
 """Records: a run's, one with its story, and the search."""
 
-import json
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from datetime import datetime
@@ -9,7 +8,8 @@ from uuid import UUID
 
 import msgspec
 
-from streamapp.operate.stories import Change, Story, _xml_of, find_files, find_key, story_of
+from streamapp.operate.fields import Shape, fields_of, first_key, record_shapes
+from streamapp.operate.stories import Change, Story, find_files, find_key, story_of, xml_of
 from streamapp.pipeline.model import Violation
 from streamapp.pipeline.rows import Summary
 from streamapp.states import FAILED
@@ -61,9 +61,7 @@ async def record_pages(
 ) -> AsyncGenerator[list[Record], None]:
     """Reads only the pages whose summary allows a match: a large file may have a single rejection."""
     db, cursor = call.db, (-1, 0)
-    shapes = {
-        row["kind"]: row["fields"] for row in await db.fetch(sql.dashboard.shapes, run.pipeline, run.code)
-    }
+    shapes = await record_shapes(db, run.id)
     rejected = ask.only == "rejected" if ask.only else True if ask.rule else None
     while pages := await db.fetch(sql.dashboard.pages, run.id, *cursor, ask.after, _PAGES_AT_ONCE):
         for page in pages:
@@ -85,11 +83,10 @@ def _may_match(run: Run, page: Row, rejected: bool, rule: str | None) -> bool:
     return rule in run.reasons and (on_file or page["overruled"] or rule in summary.reasons)
 
 
-def _record(row: Row, shape: list[dict[str, Any]]) -> Record:
-    fields = dict(zip((field["name"] for field in shape), json.loads(row["fields"]), strict=True))
-    key = next((fields[field["name"]] for field in shape if field["key"]), None)
+def _record(row: Row, shape: Shape) -> Record:
+    fields = fields_of(shape, row["fields"])
     violations = msgspec.convert(row["violations"], list[Violation])
-    return built(Record, row, key=key, fields=fields, violations=violations)
+    return built(Record, row, key=first_key(shape, fields), fields=fields, violations=violations)
 
 
 class AskRecord(AskRun):
@@ -114,7 +111,7 @@ async def _story_so_far(call: Call, ask: AskRecord) -> Story | None:
         history.append(Change("PERSISTED", FAILED, row["failed_at"], row["error"]))
     place = {"run_id": ask.run, "position": ask.position, "is_current": False, "kind": "Record"}
     told = {"state": history[-1].new_state, "fields": {}, "violations": [], "history": history}
-    return built(Story, row, **place, **told, xml=await in_thread(_xml_of, row["data"], ask.position))
+    return built(Story, row, **place, **told, xml=await in_thread(xml_of, row["data"], ask.position))
 
 
 class Hit(msgspec.Struct):

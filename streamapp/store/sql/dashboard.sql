@@ -45,9 +45,6 @@ SELECT rule, sum(count::int) FROM runs, jsonb_each(reasons) AS found (rule, coun
 WHERE (ended_at >= $1 OR ended_at IS NULL) AND stage <> 'SUPERSEDED' AND NOT (plan -> 'compares')::boolean
 GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT $2;
 
--- name: shapes
-SELECT kind, fields FROM shapes WHERE pipeline = $1 AND code = $2;
-
 -- name: pages
 SELECT id, chunk, first, failed, NOT isempty(overruled) AS overruled, summary FROM pages
 WHERE run_id = $1 AND (chunk, first) > ($2, $3) AND last > $4

@@ -66,9 +66,6 @@ INSERT INTO jobs (kind, owner, needs, file_id, run_id, detail, turn)
 SELECT 'deliver', $6, pipeline, file_id, id, jsonb_build_object('delivery', $1::uuid), clock_timestamp()
 FROM runs WHERE id = $2;
 
--- name: shapes_of_run
-SELECT kind, fields FROM runs JOIN shapes USING (pipeline, code) WHERE runs.id = $1 AND NOT is_group;
-
 -- name: unlike_records
 -- The records of two runs, side by side, where they may differ. With $3, their fields are not the same ones.
 WITH verdicts AS NOT MATERIALIZED (

@@ -54,3 +54,6 @@ WHERE run_id = $1 AND position = $2 AND page = (
 
 -- name: history
 SELECT old_state, new_state, at, error FROM record_history WHERE page = $1 AND position = $2 ORDER BY step;
+
+-- name: record_shapes
+SELECT kind, fields FROM runs JOIN shapes USING (pipeline, code) WHERE runs.id = $1 AND NOT is_group;
