@@ -75,15 +75,6 @@ UPDATE runs SET failed = failed + 1 WHERE id = $1 AND failed < $2 RETURNING true
 -- name: note_successor
 UPDATE runs SET superseded_by = $2 WHERE id = $1;
 
--- name: adopt
-WITH adopted AS (
-    UPDATE jobs SET owner = $2, epoch = epoch + 1, not_before = now(), outages = 0,
-        attempts = attempts - (state = 'CLAIMED')::int,
-        state = CASE state WHEN 'DEAD' THEN 'DEAD' ELSE 'WAITING' END
-    WHERE run_id = $1 OR (state IN ('WAITING', 'CLAIMED') AND owner = $3 AND kind = 'publish' AND file_id = $4)
-)
-UPDATE runs SET owner = $2 WHERE id = $1;
-
 -- name: open_of_file
 SELECT * FROM run_status WHERE file_id = $1 AND ended_at IS NULL ORDER BY id DESC;
 
