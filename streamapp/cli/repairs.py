@@ -121,7 +121,7 @@ async def purge_files(engine: Engine, pipeline: str | None, ages: Keep, dry_run:
         keeps = dict.fromkeys(known, ages)
     keeps = {name: keep for name, keep in keeps.items() if keep != Keep() and pipeline in (None, name)}
     if not keeps:
-        note("No `keep` is set, so everything is kept. Set it in streamapp.toml, or give --xml or --records.")
+        note("No `keep` is set, so every file is kept. Set it in streamapp.toml, or give --xml or --records.")
     for done in await retention.purge(engine.db, keeps, dry_run=dry_run):
         if as_json:
             say_json(done)

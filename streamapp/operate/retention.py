@@ -69,6 +69,8 @@ async def purge(db: Database, keeps: Mapping[str, Keep], *, dry_run: bool = Fals
             db, name, keep.records, sql.retention.with_old_records, sql.retention.drop_runs, dry_run
         )
         results.append(Purged(name, xml, records))
+    if not dry_run:
+        await db.execute(sql.retention.drop_unreadable)
     while not dry_run and (rows := await db.fetch(sql.retention.leftovers, _FILES_AT_ONCE)):
         faults.reach("purge.dropped")
         for whole in {row["whole"] for row in rows}:

@@ -12,6 +12,8 @@ from streamapp.operate import retention
 from streamapp.operate.replay import replay
 from streamapp.operate.resend import resend
 from streamapp.operate.stories import story_of
+from streamapp.outbox.messages import book_unreadable
+from streamapp.store.migrate import migrate
 from tests.mending.support import BREAKABLE, SETTLE, findings, hurry, run, serve, with_engine
 from tests.system import items
 from tests.system.project import until
@@ -143,3 +145,22 @@ def test_the_service_purges_and_tells_kafka_also_of_a_purge_without_a_broker(kaf
 
     project.write("inbox/repeat.xml", items.lot(5, "a"))
     project.wait_for("repeat.xml", "DUPLICATE")
+
+
+def test_the_dead_letter_of_an_unreadable_message_goes_after_30_days(project):
+    items.set_up(project)
+
+    async def left_after_purges(engine):
+        db, left = engine.db, []
+        await migrate(db)
+        for days in (29, 31):
+            await book_unreadable(db, f"offset {days}", ValueError("no format"))
+            back = f"interval '{days} days'"
+            await db.execute(f"UPDATE failures SET failed_at = now() - {back} WHERE error ~ '{days}'")
+        for dry_run in (True, False):
+            await retention.purge(db, {}, dry_run=dry_run)
+            left.append([error for (error,) in await db.fetch("SELECT error FROM failures ORDER BY id")])
+        return left
+
+    young, old = (f"The message at offset {days} cannot be read: no format." for days in (29, 31))
+    assert with_engine(project, left_after_purges) == [[young, old], [young]]

@@ -53,6 +53,10 @@ WITH gone AS (
 )
 UPDATE files SET current_run = NULL WHERE id = ANY ($1);
 
+-- name: drop_unreadable
+-- The dead letters of messages. They have no file whose purge would take them along, and no job to retry.
+DELETE FROM failures WHERE file_id IS NULL AND failed_at < now() - interval '30 days';
+
 -- name: leftovers
 SELECT run_id, whole FROM leftovers ORDER BY run_id LIMIT $1;
 
