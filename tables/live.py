@@ -11,7 +11,7 @@ from streamapp.store.database import Database
 from streamapp.store.runs import plain
 from streamapp.tables.encoded import Encoded, Store
 from streamapp.tables.rejections import Mark, marked
-from streamapp.tables.totals import Batch, Counts, Totals
+from streamapp.tables.totals import Counts, PastCounts, SummedRuns
 
 NAMES = ("runs", "rejections", "totals")
 _ALL = "all"
@@ -25,13 +25,13 @@ class Tables:
     def __init__(self, stores: Mapping[str, Store], window: float) -> None:
         self.runs = Encoded(stores["runs"], RunEvent)
         self.rejections = Encoded(stores["rejections"], list[Mark])
-        self._totals = Encoded(stores["totals"], Totals)
+        self._totals = Encoded(stores["totals"], PastCounts)
         self.window = window
         self.changed = True
 
     @property
-    def totals(self) -> Totals:
-        return self._totals.get(_ALL) or Totals()
+    def totals(self) -> PastCounts:
+        return self._totals.get(_ALL) or PastCounts()
 
     def take(self, run: RunEvent) -> None:
         """A snapshot from the topic, which may be an old one of a run that `totals` has counted."""
@@ -56,8 +56,10 @@ class Tables:
         versions = {row["id"]: row["version"] for row in await db.fetch(sql.stats.versions, until)}
         if ended:
             for row in ended:
-                totals.pipelines.setdefault(row["pipeline"], Counts()).add(msgspec.convert(plain(row), Batch))
-            self._totals[_ALL] = Totals(until, totals.pipelines)
+                totals.pipelines.setdefault(row["pipeline"], Counts()).add(
+                    msgspec.convert(plain(row), SummedRuns)
+                )
+            self._totals[_ALL] = PastCounts(until, totals.pipelines)
             self.changed = True
         counted = {key for key, run in self.runs.items() if run.ended_at and run.ended_at <= until}
         for key in (known | counted) - versions.keys():

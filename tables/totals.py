@@ -11,7 +11,7 @@ from streamapp.states import Stage
 _MOST_RULES = 1000  # a pipeline could make up a rule for each record
 
 
-class Batch(msgspec.Struct):
+class SummedRuns(msgspec.Struct):
     """Several runs of one pipeline, in one state."""
 
     pipeline: str
@@ -32,8 +32,8 @@ class Counts(msgspec.Struct):
     redundant: int = 0
     rejections: dict[str, int] = {}
 
-    def add(self, some: RunEvent | Batch) -> None:
-        add_up(self.runs, {some.state: some.runs if isinstance(some, Batch) else 1})
+    def add(self, some: RunEvent | SummedRuns) -> None:
+        add_up(self.runs, {some.state: some.runs if isinstance(some, SummedRuns) else 1})
         self.redundant += some.redundant
         if some.state != Stage.SUPERSEDED:  # its successor has the same records
             self.accepted += some.accepted
@@ -42,7 +42,7 @@ class Counts(msgspec.Struct):
             add_up(self.rejections, some.reasons)
 
 
-class Totals(msgspec.Struct):
+class PastCounts(msgspec.Struct):
     """Of the runs that have ended up to `until`. One value, so that the two never disagree after a crash."""
 
     until: datetime = datetime(1970, 1, 1, tzinfo=UTC)

@@ -39,7 +39,7 @@ class AskOutput(Ask):
 
 async def download_output(call: Call, ask: AskOutput) -> web.Response:
     """An output, with the bytes that were delivered."""
-    output = found(await call.db.row(sql.dashboard.document, ask.output), f"output {ask.output}")
+    output = found(await call.db.row(sql.dashboard.output, ask.output), f"output {ask.output}")
     parts = (PurePosixPath(output["file_name"]).stem, output["name"], output["position"], "xml")
     return await _stored(call, ask.output, output["size"], ".".join(str(part) for part in parts if part))
 

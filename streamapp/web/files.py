@@ -60,7 +60,7 @@ class AskFiles(Ask):
     sender: Text | None = None
     name: Text | None = None
     origin: Text | None = None
-    archive: UUID | None = None
+    packed_in: UUID | None = None
     since: date | None = None
     until: date | None = None
     before: UUID | None = None
@@ -85,7 +85,7 @@ async def file_counts(call: Call, ask: AskFiles) -> dict[str, Row]:
 
 
 def _filters(ask: AskFiles) -> tuple[object, ...]:
-    return ask.pipeline, ask.sender, ask.name, ask.since, ask.until, ask.origin, ask.archive
+    return ask.pipeline, ask.sender, ask.name, ask.since, ask.until, ask.origin, ask.packed_in
 
 
 class Run(msgspec.Struct):
@@ -177,7 +177,7 @@ async def show_file(call: Call, ask: AskFile) -> FileDetail:
     runs = await fetch(sql.dashboard.runs, ask.file, _LISTED)
     troubles = await fetch(sql.dashboard.troubles, ask.file, _LISTED)
     attempts = await fetch(sql.dashboard.attempts, ask.file, _LISTED)
-    members = (await file_page(call, AskFiles(archive=ask.file)))[0] if row["state"] == "UNPACKED" else []
+    members = (await file_page(call, AskFiles(packed_in=ask.file)))[0] if row["state"] == "UNPACKED" else []
     return FileDetail(
         built(File, row),
         row["has_input"],
@@ -207,7 +207,7 @@ class Delivery(msgspec.Struct):
     ended_at: datetime | None
 
 
-class Document(msgspec.Struct):
+class StoredOutput(msgspec.Struct):
     """A rendered output. `position` is 0 for a whole file's, else that of its first record."""
 
     id: UUID
@@ -218,25 +218,27 @@ class Document(msgspec.Struct):
     deliveries: list[Delivery]
 
 
-class Documents(msgspec.Struct):
-    outputs: list[Document]
+class StoredOutputs(msgspec.Struct):
+    outputs: list[StoredOutput]
     next: int | None
 
 
-class AskDocuments(AskRun):
+class AskOutputs(AskRun):
     after: Position | None = None
     limit: Limit = 50
 
 
-async def list_outputs(call: Call, ask: AskDocuments) -> Documents:
+async def list_outputs(call: Call, ask: AskOutputs) -> StoredOutputs:
     """A run's outputs and where they went, by position. A page never ends within one position."""
     await show_run(call, ask)
     db, after = call.db, -1 if ask.after is None else ask.after
-    rows = await db.fetch(sql.dashboard.documents, ask.run, after, ask.limit)
-    documents = {row["id"]: built(Document, row, deliveries=[]) for row in rows}
-    for row in await db.fetch(sql.dashboard.deliveries, list(documents)):
+    rows = await db.fetch(sql.dashboard.outputs, ask.run, after, ask.limit)
+    outputs = {row["id"]: built(StoredOutput, row, deliveries=[]) for row in rows}
+    for row in await db.fetch(sql.dashboard.deliveries, list(outputs)):
         address = delivery_address(row["connection"], row["path"])
-        documents[row["output_id"]].deliveries.append(built(Delivery, row, address=address))
+        outputs[row["output_id"]].deliveries.append(built(Delivery, row, address=address))
     last = rows[-1]["position"] if rows else None
-    more = await db.value(sql.dashboard.has_documents_after, ask.run, last)
-    return Documents(sorted(documents.values(), key=lambda d: (d.position, d.name)), last if more else None)
+    more = await db.value(sql.dashboard.has_outputs_after, ask.run, last)
+    return StoredOutputs(
+        sorted(outputs.values(), key=lambda one: (one.position, one.name)), last if more else None
+    )

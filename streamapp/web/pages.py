@@ -41,7 +41,7 @@ async def _file(call: Call, ask: _AskFilePage) -> Context:
     return context | {
         "run": run,
         "records": (await records.list_records(call, preview)).records,
-        "outputs": await files.list_outputs(call, files.AskDocuments(run=run_id, limit=_PREVIEW)),
+        "outputs": await files.list_outputs(call, files.AskOutputs(run=run_id, limit=_PREVIEW)),
     }
 
 
@@ -67,12 +67,12 @@ async def _records(call: Call, ask: records.AskRecords) -> Context:
 
 async def _record(call: Call, ask: records.AskRecord) -> Context:
     story = await records.show_record(call, ask)
-    nearby = await files.list_outputs(call, files.AskDocuments(run=ask.run, after=ask.position - 1, limit=1))
+    nearby = await files.list_outputs(call, files.AskOutputs(run=ask.run, after=ask.position - 1, limit=1))
     own = [output for output in nearby.outputs if output.position == ask.position and not output.provisional]
     return {"story": story, "run": await files.show_run(call, ask), "outputs": own}
 
 
-async def _outputs(call: Call, ask: files.AskDocuments) -> Context:
+async def _outputs(call: Call, ask: files.AskOutputs) -> Context:
     return {"run": await files.show_run(call, ask), "found": await files.list_outputs(call, ask)}
 
 

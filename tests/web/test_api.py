@@ -76,6 +76,7 @@ def test_uploads_may_be_packed_empty_or_of_unknown_length(site):
         "two.xml",
         "one.xml",
     ]
+    assert len(site.get("/api/files", packed_in=both["id"])["files"]) == 2
     assert site.upload("three.xml.gz", gzip.compress(lot(3, "three").encode()))["accepted"] == 3
     empty = site.upload("empty.xml", b"", "REJECTED")
     assert site.call("GET", f"/api/files/{empty['id']}/input").body == b""

@@ -69,17 +69,17 @@ LEFT JOIN LATERAL (
 ) AS letter ON true
 WHERE run.id = $1;
 
--- name: documents
+-- name: outputs
 SELECT id, name, position, provisional, size FROM outputs WHERE run_id = $1 AND position > $2
 ORDER BY position FETCH FIRST ($3) ROWS WITH TIES;
 
--- name: has_documents_after
+-- name: has_outputs_after
 SELECT EXISTS (SELECT FROM outputs WHERE run_id = $1 AND position > $2);
 
 -- name: deliveries
 SELECT * FROM deliveries WHERE output_id = ANY ($1) ORDER BY id;
 
--- name: document
+-- name: output
 SELECT outputs.*, runs.file_name FROM outputs JOIN runs ON runs.id = run_id WHERE outputs.id = $1;
 
 -- name: attempts
