@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jinja2
 import msgspec
@@ -98,31 +98,6 @@ def _done(run: Run) -> float:
     return run.bytes_read / (run.size or 1) * (run.accepted + run.rejected + run.failed) / (run.records or 1)
 
 
-class _Bar(NamedTuple):
-    name: str
-    start: datetime
-    seconds: float
-    is_open: bool
-
-
-def _timeline(run: Run, received_at: datetime) -> list[_Bar]:
-    """Records are processed while the file is still being read, so those two bars overlap."""
-    stages = [
-        ("Receiving", received_at if run.purpose == "first" else None, run.started_at),
-        ("Reading", run.started_at, run.sealed_at),
-        ("Processing", run.started_at, run.processed_at),
-        ("Checking", run.processed_at, run.checked_at),
-        ("Rendering", run.checked_at, run.rendered_at),
-        ("Delivering", run.rendered_at, run.ended_at),
-    ]
-    now = run.ended_at or datetime.now(UTC)
-    return [
-        _Bar(name, start, max(0, ((end or now) - start).total_seconds()), not (end or run.ended_at))
-        for name, start, end in stages
-        if start
-    ]
-
-
 @cache
 def _templates() -> jinja2.Environment:
     folder = Path(__file__).parent
@@ -146,7 +121,6 @@ def _templates() -> jinja2.Environment:
         "time": _time,
         "of": _percent,
         "done": _done,
-        "timeline": _timeline,
     }
     # The login page carries its styles, because nothing else is served before the login.
     environment.globals["base_styles"] = Markup((folder / "static" / "base.css").read_text("utf-8"))

@@ -11,6 +11,7 @@ from streamapp.store import sql
 from streamapp.web import activity, files, overview, records, repairs, troubles
 from streamapp.web.calls import CALL, Ask, AskFile, Call, Endpoint, answer, built, found
 from streamapp.web.display import render
+from streamapp.web.timeline import timeline_of
 
 Context = dict[str, Any]
 
@@ -40,6 +41,7 @@ async def _file(call: Call, ask: _AskFilePage) -> Context:
     preview = records.AskRecords(run=run_id, only="rejected" if run.rejected else None, limit=_PREVIEW)
     return context | {
         "run": run,
+        "timeline": await timeline_of(call.db, run, detail.file.received_at),
         "records": (await records.list_records(call, preview)).records,
         "outputs": await files.list_outputs(call, files.AskOutputs(run=run_id, limit=_PREVIEW)),
     }

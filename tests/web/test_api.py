@@ -180,6 +180,9 @@ def test_a_dead_letter_shows_everywhere_until_it_is_retried(site):
     assert overview["files"]["FAILED"] == 1
     assert [overview["records"][state] for state in ("PERSISTED", "CALCULATED", "FAILED")] == [0, 4, 1]
 
+    page = html.fromstring(site.call("GET", f"/files/{file['id']}").text)
+    assert page.xpath("//li[@class='wait'][.//i[@class='failed']]/span/text()") == ["Waiting for a retry"]
+
     order.unlink()
     assert site.call("POST", "/api/dead-letters/retry").json == {"jobs": 1}
     assert site.wait_for(file["id"])["accepted"] == 5

@@ -85,6 +85,26 @@ SELECT outputs.*, runs.file_name FROM outputs JOIN runs ON runs.id = run_id WHER
 -- name: attempts
 SELECT * FROM failures WHERE file_id = $1 ORDER BY id DESC LIMIT $2;
 
+-- name: first_chunk_at
+-- The chunk goes with the XML, and its page keeps the time.
+SELECT coalesce(
+    (SELECT stored_at FROM chunks WHERE run_id = $1 AND number = 1),
+    (SELECT min(persisted_at) FROM pages WHERE run_id = $1 AND chunk = 1)
+);
+
+-- name: waits
+-- From a dead letter to its retry, or else from a job's failure to its next. Those that overlap are merged.
+WITH waits AS (
+    SELECT dead, failed_at, job_id,
+        CASE WHEN dead THEN retried_at ELSE lead(failed_at) OVER (PARTITION BY job_id ORDER BY id) END AS until
+    FROM failures WHERE file_id = $1 AND run_id = $2 AND failed_at < coalesce($3::timestamptz, 'infinity')
+), merged AS (
+    SELECT dead, unnest(range_agg(tstzrange(least(failed_at, until), until))) AS span FROM waits
+    WHERE until IS NOT NULL OR dead AND EXISTS (SELECT FROM jobs WHERE id = job_id AND state = 'DEAD')
+    GROUP BY dead
+)
+SELECT dead, lower(span) AS since, upper(span) AS until FROM merged ORDER BY since DESC LIMIT $4;
+
 -- name: troubles
 SELECT kind, detail, state = 'DEAD' AS dead, error, not_before FROM jobs
 WHERE file_id = $1 AND error IS NOT NULL ORDER BY state <> 'DEAD', turn LIMIT $2;
