@@ -36,6 +36,7 @@ from streamapp.outbox.work import Handler
 from streamapp.process.branch import branch, time_out_branches
 from streamapp.process.check import check
 from streamapp.process.chunk import process
+from streamapp.service.monitoring import monitoring_loops
 from streamapp.store import sql
 
 DRAIN_SECONDS = 5
@@ -120,9 +121,7 @@ def _other_loops(engine: Engine, roles: Sequence[str], worker: str, wakeups: Wak
     if "relay" in roles and engine.owner == SERVICE:
         loops["Purging"] = partial(purge_regularly, engine)
     if engine.owner == SERVICE:
-        from streamapp.web.serving import web_loops
-
-        loops |= web_loops(engine, roles, worker)
+        loops |= monitoring_loops(engine, roles, worker)
     if "relay" in roles and engine.kafka:
         sent = [kind for kind in _HANDLERS if kind not in NEVER_SENT] + branch_kinds(engine.pipelines)
         loops["The relay"] = Relay(engine, wakeups.bell(*sent), wakeups.bell("run", "end")).run

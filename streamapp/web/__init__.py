@@ -1,1 +1,1 @@
-"""The dashboard, the API, and the figures for monitoring."""
+"""The dashboard, the API, and the server that they are on."""

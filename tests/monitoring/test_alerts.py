@@ -5,11 +5,11 @@ import psutil
 import pytest
 
 from streamapp.config import Alerts
+from streamapp.monitor.alerts import raise_alert
+from streamapp.monitor.incidents import Incident, _clusters, find_incidents
 from streamapp.store import sql
 from streamapp.tables.figures import Recent
 from streamapp.tables.keeper import Keeper
-from streamapp.web.alerts import raise_alert
-from streamapp.web.alerts_incidents import Incident, _clusters, find_incidents
 from tests.monitoring.support import ADD_RUN, Process
 from tests.servers.smtp import smtp_server
 from tests.servers.webhook import webhook_server

@@ -11,11 +11,11 @@ from aiohttp.test_utils import TestClient, TestServer
 from streamapp.config import Duration
 from streamapp.connections import Connections
 from streamapp.local.server import free_port
+from streamapp.monitor import probes
+from streamapp.monitor.metrics import metrics
+from streamapp.monitor.stats import stats
 from streamapp.store.database import Database
 from streamapp.tables.keeper import Keeper
-from streamapp.web import health
-from streamapp.web.metrics import metrics
-from streamapp.web.stats import stats
 from tests.monitoring.support import ADD_RUN, Process
 from tests.system import items
 from tests.system.project import until
@@ -46,7 +46,7 @@ def probing(monkeypatch):
     @asynccontextmanager
     async def probing(engine, roles, keeper=None):
         engine.config.web.stalled_after = Duration(0)
-        health.Health(engine, roles, "me", keeper).install(app := web.Application())
+        probes.Health(engine, roles, "me", keeper).install(app := web.Application())
 
         async def problem(path="/healthz"):
             answer = await client.get(path)
@@ -135,7 +135,7 @@ async def test_a_flood_of_probes_asks_the_database_once(monkeypatch):
     async def find_problem():
         asked.append(await asyncio.sleep(0))
 
-    probe = health._Probe(find_problem)
+    probe = probes._Probe(find_problem)
     await asyncio.gather(*(probe.answer(None) for _ in range(100)))
     assert len(asked) == 1
 

@@ -9,9 +9,9 @@ import pytest
 from streamapp.config import read_config
 from streamapp.engine import open_engine
 from streamapp.errors import UsageError
+from streamapp.service.monitoring import monitoring_loops
 from streamapp.web import site as installer
 from streamapp.web.access import check_settings
-from streamapp.web.serving import web_loops
 from tests.system import items
 from tests.web.support import LOGINS, OPERATOR_TOKEN, VIEWER_TOKEN, bearer, serving
 
@@ -34,7 +34,7 @@ async def routes(site, monkeypatch):
     monkeypatch.setattr(installer, "install", lambda app, engine: apps.append(app) or install(app, engine))
     config = read_config(site.project / "streamapp.toml", site.project.environment)
     async with open_engine(config, {}) as engine:
-        web_loops(engine, ["status"], "a worker")
+        monitoring_loops(engine, ["status"], "a worker")
     paths = ((route.method, route.resource.canonical) for route in apps[0].router.routes())
     values = {"file": uuid4(), "run": uuid4(), "output": uuid4(), "position": 1}
     return [(method, path.format(**values).replace("/static", "/static/base.css")) for method, path in paths]

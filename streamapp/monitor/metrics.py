@@ -11,13 +11,13 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from streamapp.engine import Engine
 from streamapp.errors import StreamappError
 from streamapp.logs import presentable
+from streamapp.monitor.incidents import KINDS
 from streamapp.roles import ROLES
 from streamapp.states import ENDED
 from streamapp.store import sql
 from streamapp.tables.figures import Figures
 from streamapp.tables.keeper import Keeper
 from streamapp.tables.totals import Counts
-from streamapp.web.alerts_incidents import KINDS
 
 _VERDICTS = ("accepted", "rejected", "failed")
 

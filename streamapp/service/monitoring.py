@@ -11,13 +11,13 @@ from streamapp.engine import Engine
 Loops = dict[str, Callable[[], Awaitable[None]]]
 
 
-def web_loops(engine: Engine, roles: Sequence[str], worker: str) -> Loops:
+def monitoring_loops(engine: Engine, roles: Sequence[str], worker: str) -> Loops:
     loops: Loops = {}
     if "status" in roles:
         loops |= _status_loops(engine, roles, worker)
     elif engine.config.web.probes:
-        from streamapp.web.health import Health
-        from streamapp.web.serving_ports import serve_probes
+        from streamapp.monitor.probes import Health
+        from streamapp.web.ports import serve_probes
 
         loops["The health checks"] = partial(
             serve_probes, engine, Health(engine, roles, worker, None).install
@@ -32,13 +32,14 @@ def web_loops(engine: Engine, roles: Sequence[str], worker: str) -> Loops:
 def _status_loops(engine: Engine, roles: Sequence[str], worker: str) -> Loops:
     from aiohttp import web
 
+    from streamapp.monitor import alerts, metrics, probes, stats
     from streamapp.tables.keeper import Keeper
-    from streamapp.web import alerts, health, metrics, serving_ports, site, stats
+    from streamapp.web import ports, site
 
     keeper = Keeper(engine)
 
     def furnish(app: web.Application) -> None:
-        health.Health(engine, roles, worker, keeper).install(app)
+        probes.Health(engine, roles, worker, keeper).install(app)
         app.router.add_get("/stats", partial(stats.stats, keeper))
         app.router.add_get("/metrics", partial(metrics.metrics, keeper))
         site.install(app, engine)
@@ -47,7 +48,7 @@ def _status_loops(engine: Engine, roles: Sequence[str], worker: str) -> Loops:
     furnish(web.Application())
     alerts.check_listeners(engine)
     loops: Loops = {
-        "The web server": partial(serving_ports.serve_site, engine, worker, furnish),
+        "The web server": partial(ports.serve_site, engine, worker, furnish),
         "Alerting": partial(alerts.alert, keeper),
     }
     if not engine.kafka:

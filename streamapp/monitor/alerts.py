@@ -8,13 +8,13 @@ from streamapp.engine import Engine
 from streamapp.errors import StreamappError
 from streamapp.ids import uuid7
 from streamapp.logs import presentable
+from streamapp.monitor.incidents import KINDS, Incident, find_incidents
 from streamapp.notify import Notice, open_channel
 from streamapp.outbox.loops import report
 from streamapp.store import sql
 from streamapp.store.database import Row
 from streamapp.store.locks import held
 from streamapp.tables.keeper import Keeper
-from streamapp.web.alerts_incidents import KINDS, Incident, find_incidents
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,1 @@
+"""What watches the service: alerts, metrics, figures and health checks."""
