@@ -22,14 +22,13 @@ from aiokafka.errors import (
     for_code,
 )
 
-from streamapp.config import Kafka, KafkaLogin
+from streamapp.config import MAX_MESSAGE_BYTES, Kafka, KafkaLogin
 from streamapp.errors import OutageError, StreamappError, UsageError
 
 _PATIENCE = 15
 _SILENCE = 3
 _BATCH = 100
 _SINGLE_PARTITION = ("files", "events", "dead")  # little traffic, and one order to replay in
-_MAX_BYTES = 16 * 2**20  # before compression; the broker's own limit, 1 MB by default, applies after it
 
 
 class Cluster:
@@ -135,7 +134,7 @@ class Cluster:
     async def _connected(self) -> AIOKafkaProducer:
         async with self._connecting, self.answering():
             if self._producer is None:
-                options = {"compression_type": "zstd", "max_request_size": _MAX_BYTES}
+                options = {"compression_type": "zstd", "max_request_size": MAX_MESSAGE_BYTES}
                 producer = AIOKafkaProducer(enable_idempotence=True, **options, **self.client_options())
                 try:
                     await producer.start()

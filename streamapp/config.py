@@ -17,6 +17,7 @@ _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400,
 
 Positive = Annotated[int, msgspec.Meta(ge=1)]
 Role = Literal["viewer", "operator"]
+MAX_MESSAGE_BYTES = 16 * 2**20  # before compression; Kafka's own limit, 1 MB by default, applies after it
 
 
 class Duration(float):

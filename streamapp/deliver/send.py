@@ -5,10 +5,13 @@ import os
 from collections.abc import AsyncIterator
 
 from streamapp import faults
+from streamapp.config import MAX_MESSAGE_BYTES
 from streamapp.deliver.uploads import free_names, fresh_temp_name, holds, replace
+from streamapp.errors import StreamappError
 from streamapp.outbox.messages import VERSIONED
 from streamapp.outbox.work import LostClaimError, Work
 from streamapp.places import Place
+from streamapp.places.staging import once
 from streamapp.store import blobs, sql
 from streamapp.store.database import Row
 
@@ -81,17 +84,23 @@ async def _publish(place: Place, ticket: str, path: str, delivery: Row) -> bool:
 
 
 def _content(work: Work, delivery: Row) -> AsyncIterator[bytes]:
+    if delivery["start"] and len(start := blobs.unpacked(delivery["start"])) == delivery["size"]:
+        return once(start)
     return blobs.stream(work.engine.db, delivery["output_id"], delivery["size"])
 
 
 async def _note(work: Work, delivery: Row, ticket: str | None, path: str) -> None:
-    async with work.progress() as connection:
-        await connection.execute(sql.outputs.note_ticket, delivery["id"], ticket, os.fsencode(path))
+    await work.note(sql.outputs.note_ticket, delivery["id"], ticket, os.fsencode(path))
 
 
 async def _to_topic(work: Work, delivery: Row) -> None:
     """A topic cannot be asked what it holds, so a crash may repeat a message. Its header `id` tells."""
     engine, job = work.engine, work.job
+    if delivery["size"] > MAX_MESSAGE_BYTES:
+        raise StreamappError(
+            f"The output {delivery['name']} has {delivery['size']:,} bytes, too many for one message.",
+            hint='Make it per="chunk" or per="record", or send it to a place.',
+        )
     content = b"".join([piece async for piece in _content(work, delivery)])
     headers = VERSIONED | {
         "content-type": "application/xml",

@@ -1,5 +1,6 @@
 """Stores a received file and starts its run, or books it as a duplicate. Every kind of source ends here."""
 
+import logging
 from typing import NamedTuple
 from uuid import UUID
 
@@ -16,6 +17,8 @@ from streamapp.store.database import Connection
 from streamapp.store.locks import lock_contents
 from streamapp.store.runs import Plan
 from streamapp.xml.split import CHUNK_BYTES
+
+log = logging.getLogger(__name__)
 
 
 class Received(NamedTuple):
@@ -45,7 +48,9 @@ async def persist(engine: Engine, connection: Connection, file: Received, conten
     plan = plan_for(engine, served)
     chunk = await only_chunk(served, plan, content)
     for file_id, name, known in await store(engine, connection, file, content, books_duplicates=True):
-        if not known:
+        if known:
+            log.info("%s is a duplicate of the file %s.", name, file_id)
+        else:
             await start_run(connection, engine.owner, served.version, file_id, name, plan, chunk)
 
 
@@ -80,9 +85,8 @@ async def _earlier_file(
 ) -> UUID | None:
     if not blob.size:  # each empty file deserves its own receipt
         return None
-    if (
-        earlier := await connection.fetchrow(sql.files.with_content, file.pipeline, file.sender, blob.sha256)
-    ) is None:
+    same = (file.pipeline, file.sender, blob.sha256)
+    if (earlier := await connection.fetchrow(sql.files.with_content, *same, not restores)) is None:
         return None
     if restores and earlier["xml_purged_at"]:
         await content.spool.store(connection, [(earlier["id"], blob)])

@@ -126,7 +126,7 @@ async def _store(engine: Engine, assembly: _Assembly, rules_of: Callable[[FilePa
                 return None
             await lock_contents(db, [blob.sha256])
             known: UUID | None = await db.fetchval(
-                sql.files.with_content, file.pipeline, file.sender, blob.sha256
+                sql.files.with_content, file.pipeline, file.sender, blob.sha256, False
             )
             if known and blob.size:
                 return known

@@ -25,6 +25,7 @@ from streamapp.store.database import Connection
 log = logging.getLogger(__name__)
 
 _AT_ONCE = 8
+_CLAIM_PAUSE = 0.025  # so that under load one claim takes several jobs
 _TAKEN_OVER = "The job %s was taken over, and this attempt is dropped."
 
 
@@ -58,6 +59,8 @@ class Runner:
                 for row in await engine.db.fetch(sql.jobs.claim_next, *wanted):
                     running.add(task := self._spawn(self._perform(Work(engine, Job.of(row)))))
                     task.add_done_callback(make_room)
+                if self._room[lane] > 1:
+                    await asyncio.sleep(_CLAIM_PAUSE)
             await bell.wait(engine.config.jobs.tick)
 
     async def take(self, headers: Mapping[str, bytes | None], value: bytes | None, where: str) -> None:

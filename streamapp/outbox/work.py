@@ -61,6 +61,12 @@ class Work:
                 await join(self.engine, connection, job.run_id)
         faults.reach(f"{job.kind}.finished")
 
+    async def note(self, statement: str, *arguments: Any) -> None:
+        """`progress` in one round trip, for a statement that checks job and epoch itself, as $1 and $2."""
+        if not await self.engine.db.value(statement, self.job.id, self.job.epoch, *arguments):
+            raise LostClaimError
+        faults.reach(f"{self.job.kind}.progressed")
+
     async def follow_with(
         self, connection: Connection, kind: str, needs: str, detail: Mapping[str, Any] | None = None
     ) -> None:

@@ -23,7 +23,9 @@ CREATE TABLE files (
     packed_in uuid,
     fault jsonb,  -- the violation of an archive that cannot be unpacked
     current_run uuid,  -- the one that the typed views show
-    xml_purged_at timestamptz
+    xml_purged_at timestamptz,
+    -- Runs up to this one have no chunks and outputs any more, even if `run` has brought the XML back.
+    xml_purged_up_to uuid NOT NULL DEFAULT '00000000-0000-0000-0000-000000000000'
 );
 CREATE INDEX files_by_content ON files (sha256);
 
@@ -221,6 +223,7 @@ CREATE TABLE outputs (
     sha256 bytea NOT NULL,
     UNIQUE (run_id, name, position)
 );
+CREATE INDEX outputs_by_position ON outputs (run_id, position);
 
 CREATE TABLE deliveries (
     id uuid PRIMARY KEY,
@@ -323,5 +326,7 @@ CREATE TABLE workers (
     host text NOT NULL,
     pid int NOT NULL,
     started_at timestamptz NOT NULL DEFAULT now(),
-    alive_until timestamptz NOT NULL
+    alive_until timestamptz NOT NULL,
+    monitors jsonb,  -- Faust's figures, by consumer group
+    wants_port int  -- for the dashboard, while another process has it
 );

@@ -7,10 +7,6 @@ CREATE TABLE figures (
     updated_at timestamptz NOT NULL
 );
 
-ALTER TABLE workers
-    ADD monitors jsonb,  -- Faust's figures, by consumer group
-    ADD wants_port int;  -- for the dashboard, while another process has it
-
 -- Trouble that has been alerted and still lasts.
 CREATE TABLE incidents (
     kind text,

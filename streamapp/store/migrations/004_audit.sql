@@ -18,5 +18,3 @@ CREATE TABLE logins (
     digest bytea PRIMARY KEY,  -- of the cookie and the password, so a new password ends the login
     expires_at timestamptz NOT NULL
 );
-
-CREATE INDEX outputs_by_position ON outputs (run_id, position);

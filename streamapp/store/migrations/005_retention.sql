@@ -1,8 +1,5 @@
 SET LOCAL search_path = streamapp;
 
--- Runs up to this one have no chunks and outputs any more, even if `run` has brought the file's XML back.
-ALTER TABLE files ADD xml_purged_up_to uuid NOT NULL DEFAULT '00000000-0000-0000-0000-000000000000';
-
 CREATE INDEX files_with_xml ON files (pipeline, received_at) WHERE state = 'PERSISTED' AND xml_purged_at IS NULL;
 CREATE INDEX files_with_runs ON files (pipeline, received_at) WHERE current_run IS NOT NULL;
 

@@ -7,8 +7,11 @@ VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)
 ON CONFLICT (id) DO UPDATE SET name = $4, size = $6, state = $7, sha256 = $8, duplicate_of = $9, fault = $11;
 
 -- name: with_content
+-- To a source ($4), a file is new if only `run` has had it, as its outputs went to that command's folder.
 SELECT id, xml_purged_at FROM files
-WHERE sha256 = $3 AND pipeline = $1 AND sender = $2 AND state = 'PERSISTED'
+WHERE sha256 = $3 AND pipeline = $1 AND sender = $2 AND state = 'PERSISTED' AND (NOT $4 OR coalesce(
+    (SELECT bool_or(plan -> 'folder' = 'null') FROM runs WHERE file_id = files.id), true
+))
 ORDER BY id LIMIT 1;
 
 -- name: restored

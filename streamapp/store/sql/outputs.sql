@@ -10,12 +10,14 @@ SELECT coalesce(max(position), 0) FROM outputs WHERE run_id = $1 AND name = $2;
 
 -- name: delivery
 SELECT deliveries.*, outputs.name, outputs.position, outputs.provisional, outputs.size, outputs.sha256,
-    runs.plan -> 'folder' <> 'null' AS replaces
+    runs.plan -> 'folder' <> 'null' AS replaces, (SELECT data FROM blobs WHERE id = output_id AND part = 0) AS start
 FROM deliveries JOIN outputs ON outputs.id = output_id JOIN runs ON runs.id = deliveries.run_id
 WHERE deliveries.id = $1;
 
 -- name: note_ticket
-UPDATE deliveries SET ticket = $2, path = $3 WHERE id = $1;
+UPDATE deliveries SET ticket = $4, path = $5
+WHERE id = $3 AND EXISTS (SELECT FROM jobs WHERE id = $1 AND epoch = $2 FOR SHARE)
+RETURNING true;
 
 -- name: end_delivery
 UPDATE deliveries SET state = $2, ended_at = clock_timestamp() WHERE id = $1;
