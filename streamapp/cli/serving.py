@@ -2,16 +2,14 @@
 
 import logging
 import sys
-from enum import StrEnum
 from typing import Annotated
 
 import typer
 
 from streamapp.cli import options
 from streamapp.errors import UsageError
-from streamapp.roles import ROLES
+from streamapp.roles import Role
 
-Role = StrEnum("Role", ROLES)
 Kafka = Annotated[bool, typer.Option("--kafka/--no-kafka", help="Whether Kafka carries the work.")]
 
 

@@ -40,8 +40,8 @@ def refusing_port():
 @pytest.fixture
 def probing(monkeypatch):
     """Work that waits from one probe to the next has waited too long."""
-    monkeypatch.setattr(health, "_REUSE_SECONDS", 0)
-    monkeypatch.setattr(health, "_PATIENCE", 30)
+    monkeypatch.setattr(probes, "_REUSE_SECONDS", 0)
+    monkeypatch.setattr(probes, "_PATIENCE", 30)
 
     @asynccontextmanager
     async def probing(engine, roles, keeper=None):
@@ -129,7 +129,7 @@ async def test_without_the_database_metrics_say_so_and_stats_refuse(engine, refu
 
 
 async def test_a_flood_of_probes_asks_the_database_once(monkeypatch):
-    monkeypatch.setattr(health, "_REUSE_SECONDS", 3600)
+    monkeypatch.setattr(probes, "_REUSE_SECONDS", 3600)
     asked = []
 
     async def find_problem():
