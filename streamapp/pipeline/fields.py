@@ -15,6 +15,7 @@ from streamapp.pipeline.values import READ_ERRORS, scalar_for
 from streamapp.xml.xpath import FieldPath
 
 Faults = dict[int, list[Violation]]  # by the index of the element
+READING_RULES = ("missing", "unreadable", "ambiguous")  # unless the field's At names its own
 _QUOTED = 60  # characters of a bad value that its violation repeats
 
 

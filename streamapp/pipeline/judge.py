@@ -1,11 +1,12 @@
 """The checks that run once the whole file is in, and the outcome that they lead to."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 
 import msgspec
 
+from streamapp.pipeline.fields import READING_RULES
 from streamapp.pipeline.ledger import Ledger, place_of
 from streamapp.pipeline.model import Group, UnreadFieldError, Violation, rejects
 from streamapp.pipeline.rows import Verdict, violations_from, violations_json
@@ -68,24 +69,49 @@ def _check_groups(ledger: Ledger) -> list[Violation]:
         shape.cls: [c for c in checks if c.on_groups and issubclass(shape.cls, c.subjects)]
         for shape in ledger.pipeline.groups.values()
     }
+    incomplete = _incomplete_sums(ledger) if checks else {}
     with ledger.guarding_unread_fields():
         for number, counts in ledger.count_up():
+            totals = counts.all
+            if number in incomplete:
+                totals = msgspec.structs.replace(totals, incomplete=frozenset(incomplete[number]))
             if number == 0:
-                on_file = [
-                    v for c in checks if not c.on_groups for v in c.apply(None, counts.all, ledger.run)
-                ]
+                on_file = [v for c in checks if not c.on_groups for v in c.apply(None, totals, ledger.run)]
                 continue
             group = ledger.group(number)
             found = []
             for check in for_class[type(group)]:
                 try:  # noqa: SIM105
-                    found += check.apply(group, counts.all, ledger.run)
+                    found += check.apply(group, totals, ledger.run)
                 except UnreadFieldError:
                     pass  # that field rejects the group already
             if found := [*place_of(group).violations, *found]:
                 ledger.scratch.execute("INSERT INTO pending VALUES (?, ?, ?, ?)", _verdict(group, found))
     ledger.add(map(Verdict._make, ledger.scratch.execute("SELECT * FROM pending")))
     return on_file
+
+
+def _incomplete_sums(ledger: Ledger) -> dict[int, set[str]]:
+    """By group, and 0 for the file: the `Sum` fields that could not be read in one of its records."""
+    rules = {
+        (field.name, rule)
+        for shape in ledger.pipeline.records.values()
+        for field in shape.fields
+        if field.is_sum and field.at
+        for rule in ([field.at.rule] if field.at.rule else READING_RULES)
+    }
+    found: dict[int, set[str]] = defaultdict(set)
+    if not any(rule in ledger.reasons for _, rule in rules):  # so that most files need no record restored
+        return found
+    for record in ledger.records("flagged"):
+        place = place_of(record)
+        for violation in place.violations:
+            name, number = violation.field or "", place.number
+            if (name, violation.rule) in rules and getattr(record, name, 0) is None:
+                while name not in found[number]:
+                    found[number].add(name)
+                    number = number and place_of(ledger.group(number)).parent
+    return found
 
 
 def _verdicts(

@@ -24,7 +24,11 @@ class File:
 
     @property
     def stem(self) -> str:
-        return PurePosixPath(self.name.removesuffix(".gz")).stem
+        return stem_of(self.name)
+
+
+def stem_of(file_name: str) -> str:
+    return PurePosixPath(file_name.removesuffix(".gz")).stem
 
 
 @dataclass(frozen=True)
@@ -40,11 +44,15 @@ class Run:
     connections: Mapping[str, str] = field(default_factory=dict, repr=False)
 
 
-class Totals(msgspec.Struct):
-    """A number of records, and the sum of each `Sum` field over them."""
+class Totals(msgspec.Struct, omit_defaults=True):
+    """A number of records, and the sum of each `Sum` field over them.
+
+    For a check, `incomplete` names the sums that lack a value because it could not be read.
+    """
 
     count: int = 0
     sums: dict[str, Decimal] = {}
+    incomplete: frozenset[str] = frozenset()
 
     def add(self, other: "Totals") -> None:
         self.count += other.count

@@ -82,6 +82,7 @@ BLOCKS = [
     (transfer(), {"due": "2030-02-30"}, ["DT01"]),
     (transfer(), {"due": "soon", "iban": WRONG_IBAN}, ["DT01", "AC02"]),
     (transfer(), {"iban": None}, ["AC02"]),
+    (transfer(), {"iban": f"{IBAN}</IBAN><IBAN>{IBAN}"}, ["AC01"]),
     (transfer(), {"bic": "nonsense"}, ["RC01"]),
     (debit(), {"iban": WRONG_IBAN}, ["AC03"]),
     (debit(), {"creditor_id": "DE97ZZZ09999999999"}, ["CH11"]),
@@ -94,7 +95,7 @@ FILES = [
     (message(block(transfer()), count="-1", total="10.01"), ["AM19", "AM16"]),
     (message(block(transfer()), total="ten"), ["AM16"]),
     (message(block(transfer()), created="yesterday"), ["DT02"]),
-    (message(block(transfer()), id=None), ["FF01"]),
+    *((message(block(transfer()), id=id), ["FF01"]) for id in (None, "", " ")),
     (message(block(transfer()), id="M" * 99), ["NARR"]),
     *((text, ["FF01"]) for text in ("", "a;b\n", "\0\1\2", "<other/>", message(), GOOD[:-40], GOOD + GOOD)),
     (GOOD.replace("Payee", "A & B"), ["FF01"]),
@@ -131,6 +132,16 @@ def test_a_faulty_message_or_file_is_rejected_whole(content, wanted, tmp_path):
     assert (report.state, report.accepted, list(report.outputs)) == ("REJECTED", 0, ["receipt"])
     assert codes(receipt.find(".//{*}OrgnlGrpInfAndSts")) == wanted
     assert texts(receipt, "GrpSts") == ["RJCT"]
+
+
+@pytest.mark.parametrize("amount", ["1250,00", None])
+@pytest.mark.parametrize("chunk_bytes", [97, 2**19])
+def test_an_unreadable_amount_fails_no_control_sum_around_it(amount, chunk_bytes, tmp_path):
+    unknown = block(transfer(), transfer(amount=amount), total="1260.00")
+    wrong = block(transfer(amount="-1"), transfer(), id="B2", total="11.00")
+    report, receipt = answer(message(unknown, wrong, total="1271.00"), tmp_path, chunk_bytes=chunk_bytes)
+    assert (report.state, report.accepted, report.reasons) == ("COMPLETED", 1, {"AM12": 2, "AM17": 1})
+    assert by_position(receipt) == {2: ["AM12"], 3: ["AM12"], 4: ["AM17"]}
 
 
 def test_every_receipt_passes_its_schema(shared_data, tmp_path):

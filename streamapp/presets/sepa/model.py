@@ -28,7 +28,7 @@ def _bic_of(agent: str) -> tuple[str, str]:
 
 
 class Message(Group, path=("Document/*", "CstmrCdtTrfInitn", "CstmrDrctDbtInitn")):
-    id: Annotated[str, At("GrpHdr/MsgId", rule="FF01"), Key]
+    id: Annotated[str, At("GrpHdr/MsgId", rule="FF01", parse=str), Key]  # with parse=, empty is missing
     created: Annotated[datetime | None, At("GrpHdr/CreDtTm", rule="DT02", parse=_moment)]
     declared_count: Annotated[int, At("GrpHdr/NbOfTxs", rule="AM19")]
     declared_sum: Annotated[Decimal | None, At("GrpHdr/CtrlSum", rule="AM16")]

@@ -62,8 +62,12 @@ def declared_count(group: Message | Block, totals: Totals) -> Violation | None:
 def declared_sum(group: Message | Block, totals: Totals) -> Violation | None:
     if group.declared_sum in (None, found := totals.sums["amount"]):
         return None
+    rule = "AM16" if isinstance(group, Message) else "AM17"
+    if "amount" in totals.incomplete:  # that payment has its AM12, and the true sum is unknown
+        message = "CtrlSum cannot be checked, since an amount is missing or cannot be read."
+        return Violation(rule, message, "declared_sum", warning=True)
     message = f"CtrlSum is {group.declared_sum}, but the amounts add up to {found}."
-    return Violation("AM16" if isinstance(group, Message) else "AM17", message, "declared_sum")
+    return Violation(rule, message, "declared_sum")
 
 
 def valid_block(block: Block) -> Iterator[Violation]:
