@@ -12,15 +12,24 @@ from urllib.parse import quote
 
 from streamapp.pipeline.ledger import place_of
 from streamapp.pipeline.outputs import Output
-from streamapp.pipeline.run import Run
+from streamapp.pipeline.run import Run, stem_of
 from streamapp.pipeline.values import as_text
 
 _MAX_VALUE_BYTES = 160  # leaves room for the rest of a name, which may have 255
+_EMPTY = "\0"  # marks an empty value, and is in no other: `safe` encodes it
+_NAMELESS = re.compile(f"(?<![^/]){_EMPTY}+(?![^/.])")
 
 
 def fill(pattern: str, values: Mapping[str, Any]) -> str:
-    """No value can add a folder or lead out of one: '/' becomes %2F."""
-    return _Names().vformat(pattern, (), values)
+    """No value can add a folder or lead out of one: '/' becomes %2F.
+
+    An empty one becomes '_' where it would take a folder away, or leave a name that starts with a dot.
+    """
+    return _NAMELESS.sub("_", _Names().vformat(pattern, (), values)).replace(_EMPTY, "")
+
+
+def uses_sender(pattern: str) -> bool:
+    return any(field in ("sender", "run.sender") for _, field, _, _ in _Names().parse(pattern))
 
 
 def output_values(run: Run, output: str, *, record: Any = None, position: int = 0) -> dict[str, Any]:
@@ -74,7 +83,7 @@ class Stems:
 
     def claim(self, file_name: str) -> str:
         """As a pattern."""
-        stem = wanted = safe(PurePosixPath(file_name.removesuffix(".gz")).stem)
+        stem = wanted = safe(stem_of(file_name))
         while stem.casefold() in self._taken:
             self._taken[wanted.casefold()] += 1
             stem = f"{wanted}.{self._taken[wanted.casefold()]}"
@@ -85,6 +94,7 @@ class Stems:
 class _Names(string.Formatter):
     def format_field(self, value: Any, format_spec: str) -> str:
         if not format_spec:
-            return safe(as_text(value))
+            return safe(as_text(value)) or _EMPTY
         # The pattern's own format may make folders, as in {run.started_at:%Y/%m}.
-        return format(value, format_spec) if hasattr(value, "strftime") else safe(format(value, format_spec))
+        text = format(value, format_spec)
+        return (text if hasattr(value, "strftime") else safe(text)) or _EMPTY

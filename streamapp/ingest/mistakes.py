@@ -1,6 +1,7 @@
 """Finds the wrong addresses and name patterns of a pipeline, without connecting to anything."""
 
 import dataclasses
+import posixpath
 import re
 import string
 from collections.abc import Callable, Iterator, Mapping
@@ -37,11 +38,13 @@ def mistakes(engine: Engine, served: Served) -> Iterator[str]:
         trials.append(partial(sample_archived, engine, served))
     if config.wake:
         trials.append(partial(engine.connections.listener, config.wake))
+    found = []
     for trial in trials:
         try:
             trial()
         except UsageError as error:
-            yield str(error)
+            found.append(str(error))
+    return iter(dict.fromkeys(found))  # a wrong source also fails each output that is held against it
 
 
 def sample_outputs(
@@ -55,6 +58,8 @@ def sample_outputs(
     paths = [_filled(text, pattern, names.output_values(run, output, record=record)) for record in records]
     if engine.connections.is_kafka(connection):
         _topic(text, paths[0])
+    else:
+        _refuse_own_source(engine, served, text, Address(connection, paths[0]), sender)
     return [Address(connection, path) for path in paths]
 
 
@@ -64,7 +69,22 @@ def sample_archived(engine: Engine, served: Served, sender: str = "sender") -> A
         raise UsageError(f"The archive {text} is a topic.", hint="Name a folder in a place.")
     run = made_up_run(served.name, {}, sender)
     path = _filled(text, pattern, archive_values(run.file, run.sender, served.name))
-    return Address(connection, path + run.file.name if pattern.endswith("/") else path)
+    address = Address(connection, path + run.file.name if pattern.endswith("/") else path)
+    _refuse_own_source(engine, served, text, address, sender)
+    return address
+
+
+def _refuse_own_source(engine: Engine, served: Served, text: str, written: Address, sender: str) -> None:
+    connections, path = engine.connections, posixpath.normpath(written.path)
+    for source in listed(served.config.source):
+        connection, pattern = connections.address(source)
+        if connections.is_kafka(connection) or not connections.same(connection, written.connection):
+            continue
+        # Below a source with **, a folder of our own is usual, and hides nothing of a partner's.
+        own_folders = set(path.split("/")[:-1]) - {*pattern.split("/"), names.safe(sender)}
+        if Source(pattern).sender_of(path) is not None and not ("**" in pattern and own_folders):
+            hint = "Files with such names are never taken in, a partner's neither. Use another folder."
+            raise UsageError(f"{text} lands in the pipeline's own source {source}.", hint=hint)
 
 
 def _source(engine: Engine, text: str) -> None:

@@ -216,7 +216,7 @@ class _Addresses:
     async def _destination(self, text: str, output: str | None) -> str | None:
         await asyncio.gather(*self._listings, return_exceptions=True)
         engine, served = self._engine, self._served
-        by_sender = "{sender" in text or "{run.sender" in text
+        by_sender = names.uses_sender(text)
         senders = sorted(self._senders)[:_MOST_SENDERS] if by_sender else []
         for sender in senders or ["sender"]:
             if output:
@@ -226,27 +226,12 @@ class _Addresses:
             if self._connections.is_kafka(address.connection):
                 return await self._topic(address)
             address = address._replace(path=posixpath.normpath(address.path))
-            self._refuse_own_source(address, is_archive=not output)
             place = self._connections.place(address.connection)
             if by_sender and not senders:
                 await place.has_folder("/")
                 return "Writing was not tried, since no sender is known yet."
             await _try_writing(place, address.path)
         return None
-
-    def _refuse_own_source(self, address: Address, *, is_archive: bool) -> None:
-        for text in listed(self._served.config.source):
-            connection, pattern = self._connections.address(text)
-            if self._connections.is_kafka(connection) or not self._connections.same(
-                connection, address.connection
-            ):
-                continue
-            source = Source(pattern)
-            # An archive folder below a source with ** is usual, and is passed over as a whole.
-            apart = is_archive and "**" in pattern and posixpath.dirname(address.path) != source.root
-            if source.sender_of(address.path) is not None and not apart:
-                hint = "Files with such names are never taken in, a partner's neither. Use another folder."
-                raise UsageError(f"It lands in the pipeline's own source {text}.", hint=hint)
 
 
 async def _try_writing(place: Place, path: str) -> None:

@@ -7,6 +7,8 @@ from typing import Annotated
 import msgspec
 from aiohttp import web
 
+from streamapp import names
+from streamapp.config import listed
 from streamapp.ids import uuid7
 from streamapp.ingest.persist import Received, persist
 from streamapp.ingest.spool import spooled
@@ -31,6 +33,9 @@ async def upload(call: Call, ask: AskUpload) -> File:
     pipeline = ask.pipeline or (next(iter(engine.pipelines)) if len(engine.pipelines) == 1 else "")
     if pipeline not in engine.pipelines:
         raise RefusedError(400, f"The parameter pipeline must be one of: {', '.join(engine.pipelines)}.")
+    addresses = engine.served(pipeline).config.outputs.values()
+    if not ask.sender and any(names.uses_sender(text) for texts in addresses for text in listed(texts)):
+        raise RefusedError(400, f"The parameter sender is needed: the outputs of {pipeline} use {{sender}}.")
     if request.content_type.startswith("multipart/"):
         raise RefusedError(
             415, "Send the file itself as the body, as `curl -X POST -T FILE` does, not a form."

@@ -60,6 +60,10 @@ def test_a_sound_project_passes_and_stays_as_it_is(project):
         ({"outputs": {"result": "items/in/"}}, "lands in the pipeline's own source"),
         ({"outputs": {"result": "items/out/../in/{run.id}.xml"}}, "lands in the pipeline's own source"),
         ({"archive": "items/in"}, "lands in the pipeline's own source"),
+        (
+            {"source": "items/**", "outputs": {"result": "items/{sender}/"}},
+            "lands in the pipeline's own source",
+        ),
         ({"outputs": {"result": "items.py/out/"}}, "items.py is a file"),
         ({"outputs": {"result": "out/{file.stme}.xml"}}, "unknown field {file.stme}"),
         ({"outputs": {"result": "out/{file}.xml"}}, "unknown field {file}"),
@@ -78,6 +82,10 @@ def test_a_sound_project_passes_and_stays_as_it_is(project):
 async def test_a_wrong_setting_is_named(project, settings, cause):
     (finding,) = await to_mend(project, **settings)
     assert cause in finding
+
+
+async def test_a_source_of_any_depth_may_hold_folders_of_our_own(project):
+    assert await to_mend(project, source="items/**/*.xml") == []
 
 
 async def test_names_may_use_all_that_the_manual_lists(project):
@@ -152,5 +160,8 @@ def test_the_manual_has_every_key():
 
 def test_serve_refuses_a_wrong_name_at_its_start(project, database_url):
     project.set(database_url=database_url)
-    configure(project, items=folders("items", outputs={"result": "out/{file.stme}.xml"}))
-    assert "unknown field {file.stme}" in project.cli("serve", "--no-kafka", status=2).stderr
+    outputs = {"result": "out/{file.stme}.xml", "receipt": "items/in/{file.name}"}
+    configure(project, items=folders("items", outputs=outputs))
+    told = project.cli("serve", "--no-kafka", status=2).stderr
+    assert "unknown field {file.stme}" in told
+    assert "items/in/{file.name} lands in the pipeline's own source" in told

@@ -25,7 +25,8 @@ HTML = {"Accept": "text/html"}
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory, postgres_url):
-    with serving(tmp_path_factory.mktemp("api"), postgres_url, "[web]\nmax_upload_mb = 1\n") as site:
+    settings = '[web]\nmax_upload_mb = 1\n[pipelines.sorted]\nuse = "sepa"\noutputs.result = "to/{sender}/"\n'
+    with serving(tmp_path_factory.mktemp("api"), postgres_url, settings) as site:
         yield site
 
 
@@ -64,6 +65,14 @@ def test_an_upload_is_processed_and_its_downloads_are_what_was_delivered(site):
         assert [(d["address"], d["state"]) for d in output["deliveries"]] == [(str(delivered), "DELIVERED")]
     again = site.upload("again.xml", SAMPLE, "DUPLICATE", pipeline="sepa")
     assert again["duplicate_of"] == file["id"]
+
+
+def test_an_upload_needs_a_sender_if_the_outputs_use_it(site):
+    answer = site.call("POST", "/api/files", SAMPLE, name="nobody.xml", pipeline="sorted")
+    assert (answer.status, "parameter sender" in answer.text) == (400, True)
+    assert site.get("/api/files", name="nobody")["files"] == []
+    site.upload("somebody.xml", SAMPLE, pipeline="sorted", sender="west")
+    assert (site.project / "to/west/somebody.result.xml").exists()
 
 
 def test_uploads_may_be_packed_empty_or_of_unknown_length(site):
