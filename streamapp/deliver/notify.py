@@ -13,17 +13,21 @@ from streamapp.places.staging import once
 from streamapp.store import sql
 from streamapp.store.database import Row
 
-_MAX_WITHDRAWN_RANGES = 20_000  # so that the event fits into a Kafka message
+_MAX_RANGES_IN_MESSAGE = 20_000  # so that the event fits into a Kafka message
 
 
 async def notify(work: Work) -> None:
     engine, detail = work.engine, work.job.detail
     if (run := await engine.db.row(sql.runs.get, work.job.run_id)) is None:
         raise LostClaimError
-    notice = await _notice(engine, run)
+    if "to" in detail:
+        to_topic = isinstance(engine.connections.listener(detail["to"]), Address)
+    else:
+        to_topic = engine.connections.is_kafka(detail["connection"])
+    notice = await _notice(engine, run, to_topic=to_topic)
     if "to" in detail:
         await tell(engine, detail["to"], notice)
-    elif engine.connections.is_kafka(detail["connection"]):
+    elif to_topic:
         await _to_topic(engine, Address(detail["connection"], detail["beside"]), notice)
     else:
         place = engine.connections.place(detail["connection"])
@@ -47,7 +51,7 @@ async def _to_topic(engine: Engine, topic: Address, notice: Notice) -> None:
     await cluster.send(topic.path, notice.id, notice.cloud_event(), headers)
 
 
-async def _notice(engine: Engine, run: Row) -> Notice:
+async def _notice(engine: Engine, run: Row, *, to_topic: bool) -> Notice:
     state, name = run["state"], run["file_name"]
     destinations = await engine.db.fetch(sql.outputs.destinations, [run["id"]])
     data = {
@@ -65,7 +69,7 @@ async def _notice(engine: Engine, run: Row) -> Notice:
         "outputs": [_output(row) for row in destinations if not row["position"]],
     }
     if state == "SUPERSEDED" or any(row["provisional"] for row in destinations):
-        data["provisional"] = await _last_word(engine, run)
+        data["provisional"] = await _last_word(engine, run, _MAX_RANGES_IN_MESSAGE if to_topic else None)
     counts = f"{run['accepted']:,} accepted, {run['rejected']:,} rejected"
     lines = [f"{name} is {state}.", run["rejection"] or f"{counts}.", f"Correlation id: {run['file_id']}"]
     return Notice(
@@ -85,9 +89,11 @@ def _output(row: Row) -> dict[str, str]:
     return {"name": row["name"], "address": address, "sha256": row["sha256"].hex(), "state": row["state"]}
 
 
-async def _last_word(engine: Engine, run: Row) -> dict[str, Any]:
+async def _last_word(engine: Engine, run: Row, most: int | None) -> dict[str, Any]:
     """Provisional outputs are confirmed but for the ranges of positions that checks have rejected."""
-    ranges = await engine.db.fetch(sql.outputs.withdrawn, run["id"], _MAX_WITHDRAWN_RANGES + 1)
-    if run["state"] != "COMPLETED" or len(ranges) > _MAX_WITHDRAWN_RANGES:
+    if run["state"] != "COMPLETED":
         return {"verdict": "withdrawn"}
+    ranges = await engine.db.fetch(sql.outputs.withdrawn, run["id"], most and most + 1)
+    if most and len(ranges) > most:
+        return {"verdict": "partial"}
     return {"verdict": "confirmed", "except": [list(cut) for cut in ranges]}
