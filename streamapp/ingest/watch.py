@@ -118,7 +118,7 @@ def _looks_whole(entry: Entry) -> bool:
         while tree.root is None and file.tell() < 2**16 and (piece := file.read(1024)):
             tree.feed(piece)
         file.seek(max(0, entry.size - 1024))
-        end = file.read(1024).replace(b"\0", b"").rstrip()  # so that it holds for UTF-16 too
+        end = file.read(1024).rstrip()
         if tree.root is not None:
             prefix = f"{tree.root.prefix}:" if tree.root.prefix else ""
             return end.endswith(f"</{prefix}{local_name(tree.root.tag)}>".encode())

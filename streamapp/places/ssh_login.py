@@ -83,7 +83,7 @@ class Login:
         return {"client_keys": self._client_keys() or None, "known_hosts": self._known_hosts()}
 
     def _client_keys(self) -> list[asyncssh.SSHKey]:
-        texts = [self.options.key, self.options.key_file and self._read("key_file")]
+        texts: list[str | bytes] = [self.options.key, self.options.key_file and self._read("key_file")]
         try:
             return [
                 asyncssh.import_private_key(text, self.options.passphrase or None) for text in texts if text
@@ -95,7 +95,7 @@ class Login:
             ) from None
 
     def _known_hosts(self) -> asyncssh.SSHKnownHosts:
-        lines = [self._read("known_hosts")] if self.options.known_hosts else []
+        lines = [self._read("known_hosts").decode("utf-8-sig", "replace")] if self.options.known_hosts else []
         try:
             for line in self.options.host_key.strip().splitlines():
                 lines.append("* " + asyncssh.import_public_key(line.strip()).export_public_key().decode())
@@ -106,9 +106,9 @@ class Login:
                 hint="known_hosts is a file in OpenSSH's format; host_key looks like `ssh-ed25519 AAAA...`.",
             ) from None
 
-    def _read(self, option: str) -> str:
+    def _read(self, option: str) -> bytes:
         try:
-            return (self._directory / Path(getattr(self.options, option)).expanduser()).read_text("latin-1")
+            return (self._directory / Path(getattr(self.options, option)).expanduser()).read_bytes()
         except OSError as error:  # the value is left out, as it may be the key itself
             raise UsageError(
                 f"The {option} of {self.name} cannot be read: {error.strerror}.",

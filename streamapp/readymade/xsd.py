@@ -14,7 +14,7 @@ from streamapp.pipeline.outputs import beside_caller
 from streamapp.pipeline.pipeline import FileCheck
 from streamapp.render.checking import checking_parser, up_to_root
 from streamapp.render.text import escaped
-from streamapp.xml.padding import without_padding
+from streamapp.xml.padding import declaration_first
 from streamapp.xml.parser import BadFileError, Element, GrowingTree, written_name
 from streamapp.xml.route import Route
 from streamapp.xml.schemas import Schemas
@@ -39,7 +39,7 @@ class Xsd(FileCheck):
             self._schemas.for_root("")  # compiles it now, so that a mistake shows when the pipeline loads
 
     def judge(self, ledger: Ledger) -> Iterator[tuple[int | None, Violation]]:
-        if self._passes_whole(without_padding(ledger.stored.original())):
+        if self._passes_whole(declaration_first(ledger.stored.original())):
             return
         layout = ledger.pipeline.layout
         tree = GrowingTree(dtd=layout.dtd, huge_text=layout.huge_text)
@@ -76,7 +76,7 @@ def _parts(pieces: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def _growing(tree: GrowingTree, pieces: Iterator[bytes]) -> Iterator[bool]:
-    for part in _parts(without_padding(pieces)):
+    for part in _parts(declaration_first(pieces)):
         tree.feed(part)
         yield False
     tree.close()

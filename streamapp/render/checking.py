@@ -4,20 +4,12 @@ from typing import Any
 
 from lxml import etree
 
-from streamapp.xml.parser import GrowingTree
-
-
-class _NoTree:
-    """A parser target without callbacks: libxml2 checks the document and builds nothing."""
-
-    def close(self) -> None:
-        return None
+from streamapp.xml.parser import GrowingTree, treeless_parser
 
 
 def checking_parser(schema: etree.XMLSchema | None = None) -> Any:
     """Faults against the schema raise nothing. They are in the parser's `feed_error_log`."""
-    target: Any = _NoTree()
-    return etree.XMLParser(target=target, schema=schema, huge_tree=True, resolve_entities=False)
+    return treeless_parser(schema=schema, huge_tree=True)
 
 
 def up_to_root(start: bytes) -> GrowingTree:

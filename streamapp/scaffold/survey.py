@@ -10,7 +10,7 @@ from typing import Any
 
 from streamapp.errors import UsageError
 from streamapp.scaffold.spelling import SPELLINGS, Spelling, fitting
-from streamapp.xml.padding import without_padding
+from streamapp.xml.padding import declaration_first
 from streamapp.xml.parser import BadFileError, Element, GrowingTree, local_name
 
 MAX_NAMES = 200  # of the children, and of the attributes, of one element; further ones are counted as `*`
@@ -161,7 +161,7 @@ class _Surveyor:
         self._bytes = 0
 
     def read(self) -> Survey:
-        for piece in without_padding(_pieces(self._sample)):
+        for piece in declaration_first(_pieces(self._sample)):
             self._tree.feed(piece)
             self._bytes += len(piece)
             self._take(finished=False)

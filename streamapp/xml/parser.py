@@ -14,11 +14,14 @@ Element = etree._Element
 
 MAX_DEPTH = 256
 _FEED_BYTES = 2**15  # libxml2 keeps moving the unread rest of what it was given
+_FILLER = b"\0\x1a \t\r\n"  # block padding, the end-of-file mark of DOS, and blank lines between them
+_MAX_PADDING = 2**20
 _LIMIT_ERRORS = {"ERR_RESOURCE_LIMIT", "ERR_ENTITY_LOOP", "ERR_NAME_TOO_LONG"}
 _LIMITS = (
     f"The limits are {MAX_DEPTH} levels, entities that expand to five times the file, "
     "and 10,000,000 bytes in one value unless the pipeline sets huge_text=True."
 )
+_ENCODING = "The encoding that the file declares, UTF-8 by default, must be the one it is saved in."
 _IN_UTF_8 = re.compile(
     rb"""(?:\xef\xbb\xbf)?\s*<(?:\?xml\s(?:(?![^>]*encoding)|[^>]*encoding=.(?i:utf-8)["'])|[!\w][^\0])"""
 )
@@ -74,6 +77,7 @@ class GrowingTree(DtdFolder):
         self.is_plain = False  # in UTF-8 and with no DTD, so that its elements mean the same in a chunk
         self._root: Element | None = None
         self._empty = True
+        self._held = b""  # filler, which is padding if nothing else follows
         self._options = input_options(huge_text=huge_text)
         self._parser = self._new_parser(None)
         self._prolog: list[bytes] | None = []
@@ -92,6 +96,9 @@ class GrowingTree(DtdFolder):
         return self.root is not None
 
     def feed(self, data: bytes) -> None:
+        data = self._held + data
+        end = max(len(data.rstrip(_FILLER)), len(data) - _MAX_PADDING)
+        data, self._held = data[:end], data[end:]
         self._empty = self._empty and not data.strip()
         while self._prolog is not None and data:
             # An event for every element is slow, so find the root's name and then ask for that alone.
@@ -109,25 +116,38 @@ class GrowingTree(DtdFolder):
     def close(self) -> None:
         if self._empty:
             raise BadFileError("bad-xml", "The file is empty.")
-        self._feed(None)
+        # Only libxml2 knows whether a NUL is padding or part of the last character, so it gets them all.
+        try:
+            self._feed(self._held, at_end=True)
+        except BadFileError:
+            if [entry.type_name for entry in self._faults()][:1] == ["ERR_DOCUMENT_END"]:
+                return
+            raise
+        self._feed(None, at_end=True)
 
     def _new_parser(self, tag: str | None) -> Any:
         parser = etree.XMLPullParser(events=("start",), tag=tag, **self._options)
         parser.resolvers.add(self)
         return parser
 
-    def _feed(self, data: bytes | None) -> None:
+    def _feed(self, data: bytes | None, *, at_end: bool = False) -> None:
         problem = None
         try:
             self._parser.close() if data is None else self._parser.feed(data)
         except etree.XMLSyntaxError as error:
             problem = BadFileError("bad-xml", f"The file is not well-formed XML: {error.msg}.")
-        # libxml2 reads on after an unknown entity or prefix, and leaves a shortened value behind.
-        for entry in self._parser.feed_error_log:
-            if entry.level >= etree.ErrorLevels.ERROR or entry.type_name == "WAR_UNDECLARED_ENTITY":
-                raise _explain(entry, at_end=data is None)
+        if faults := self._faults():
+            raise _explain(faults[0], at_end=at_end)
         if problem:
             raise problem
+
+    def _faults(self) -> list[Any]:
+        # libxml2 reads on after an unknown entity or prefix, and leaves a shortened value behind.
+        return [
+            entry
+            for entry in self._parser.feed_error_log
+            if entry.level >= etree.ErrorLevels.ERROR or entry.type_name == "WAR_UNDECLARED_ENTITY"
+        ]
 
 
 def _explain(entry: Any, *, at_end: bool) -> BadFileError:
@@ -135,10 +155,16 @@ def _explain(entry: Any, *, at_end: bool) -> BadFileError:
     cause = f"{detail.partition(', use XML_PARSE')[0].rstrip('.')} (line {entry.line})."
     if entry.type_name in _LIMIT_ERRORS or "too big" in detail:
         return BadFileError("limit", f"The file is over a limit: {cause} {_LIMITS}")
-    if "UNDECLARED_ENTITY" in entry.type_name:
+    # This cannot be let pass: libxml2 reports 100 errors at most, so these would hide real ones.
+    if entry.type_name == "WAR_NS_URI":
+        remedy = "Write a space as %20, and a letter such as ü as %C3%BC."
+        return BadFileError("bad-xml", f"The file has a namespace name that is not allowed: {cause} {remedy}")
+    if detail == "Blank needed here":  # all that libxml2 says when the declared encoding garbles the rest
+        cause = f"Its declaration is malformed, or contradicts its bytes (line {entry.line}). {_ENCODING}"
+    elif "UNDECLARED_ENTITY" in entry.type_name:
         cause += " If a DTD defines it, the pipeline needs that DTD in its dtd= folder."
     elif "ENCODING" in entry.type_name or entry.domain_name == "I18N":
-        cause += " The encoding that the file declares, UTF-8 by default, must be the one it is saved in."
+        cause += f" {_ENCODING}"
     elif at_end:
         cause += " It may be cut off."
     return BadFileError("bad-xml", f"The file is not well-formed XML: {cause}")
@@ -149,14 +175,24 @@ def parse(xml: bytes) -> Element:
     return etree.fromstring(xml, etree.XMLParser(huge_tree=True, collect_ids=False, resolve_entities=False))
 
 
-class Proofreader:
-    """Parses XML that has no DTD. As the parser's target it wants no events, so nothing is built."""
-
-    def __init__(self) -> None:
-        self._parser = etree.XMLParser(target=self, resolve_entities=False)  # type: ignore[call-overload]
+class _NoTree:
+    """A parser target without callbacks: libxml2 checks the document and builds nothing."""
 
     def close(self) -> None:
         """The one method that lxml demands of a target."""
+
+
+def treeless_parser(**options: Any) -> Any:
+    """For XML that has no DTD."""
+    target: Any = _NoTree()
+    return etree.XMLParser(target=target, resolve_entities=False, **options)
+
+
+class Proofreader:
+    """Checks XML under libxml2's usual limits."""
+
+    def __init__(self) -> None:
+        self._parser = treeless_parser()
 
     def finds_no_fault(self, xml: bytes) -> bool:
         try:

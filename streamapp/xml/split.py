@@ -17,7 +17,7 @@ from lxml import etree
 from streamapp.xml.chunk import HOLDER, Chunk, Context, Span, record_elements
 from streamapp.xml.context import Copy, Needs, OpenGroup
 from streamapp.xml.flat import take_context
-from streamapp.xml.padding import without_padding
+from streamapp.xml.padding import declaration_first
 from streamapp.xml.parser import MAX_DEPTH, BadFileError, Element, GrowingTree, parse, written_name
 from streamapp.xml.route import Route
 from streamapp.xml.stretch import Stretches
@@ -75,7 +75,7 @@ class Splitter:
 
     def split(self, pieces: Iterable[bytes]) -> Iterator[Chunk]:
         """Raises `BadFileError`, possibly after some chunks; `remains()` then replaces them all."""
-        for portion in _portions(without_padding(pieces), self._chunk_bytes):
+        for portion in _portions(declaration_first(pieces), self._chunk_bytes):
             self._stretches.feed(portion)
             if len(portion) < self._chunk_bytes:  # the last one, so a small file makes a single chunk
                 break

@@ -53,6 +53,12 @@ async def test_relative_paths_start_where_the_place_was_opened(site_on, asyncssh
     await site.given("a.xml", b"")
 
 
+async def test_known_hosts_may_have_a_mark_and_comments_in_any_encoding(site_on, asyncssh, tmp_path):
+    known = Path(asyncssh.options["known_hosts"]).read_bytes()
+    (tmp_path / "known").write_bytes(b"\xef\xbb\xbf" + known + b"\n# M\xfcller\n")
+    await site_on(asyncssh, known_hosts=str(tmp_path / "known")).given("a.xml", b"")
+
+
 async def test_passwords_are_used_and_never_shown(site_on, asyncssh, caplog):
     caplog.set_level(logging.DEBUG)
     await site_on(asyncssh, key_file=None, password=PASSWORD).given("a.xml", b"")

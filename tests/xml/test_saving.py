@@ -8,7 +8,7 @@ import pytest
 
 from streamapp import At, Group, Pipeline, Record, Sum
 from tests.pipeline.support import process
-from tests.xml.support import any_chunk_size
+from tests.xml.support import any_chunk_size, refusal
 
 CLEAN = """<?xml version="1.0" encoding="UTF-8"?>
 <order xmlns="urn:shop">
@@ -66,10 +66,12 @@ WAYS = {
     "UTF-16 BE, no BOM": saved("utf-16-be", "UTF-16"),
     "UTF-16, no declaration": BARE.encode("utf-16"),
     "UTF-16, declaration unchanged": saved("utf-16", "UTF-8"),
-    "UTF-8, declared as UTF-16": saved("utf-8", "utf-16"),
+    "UTF-8 with BOM, declared as UTF-16": saved("utf-8-sig", "utf-16"),
     "blank lines first": "\r\n\n  " + CLEAN,
     "BOM and blank lines": saved("utf-8-sig", "UTF-8", "\n"),
-    "UTF-16 and blank lines": saved("utf-16", "UTF-16", "\r\n", "\r\n\r\n"),
+    "UTF-16 and blank lines last": saved("utf-16", "UTF-16", "", "\r\n\r\n"),
+    "UTF-16 and a comment last": saved("utf-16", "UTF-16", "", "<!-- end -->"),
+    "one NUL last": CLEAN.rstrip() + "\0",
     "NULs last": CLEAN + "\0" * 5000,
     "Ctrl-Z last": CLEAN + "\x1a",
     "UTF-16 LE and padding": saved("utf-16-le", "UTF-16", "\ufeff", "\x1a\0\0"),
@@ -86,3 +88,28 @@ def test_same_records(way, size):
         ("A-1", "l", "Café", "0.05"),
     ]
     assert result.outcome.accepted == 2
+
+
+REFUSED = {
+    "UTF-8, declared as UTF-16": (saved("utf-8", "utf-16"), "contradicts its bytes"),
+    "Latin-1, declared as UTF-8": (saved("latin-1", "UTF-8"), "must be the one it is saved in"),
+    "UTF-16 and blank lines first": (saved("utf-16", "UTF-16", "\r\n"), "only at the start"),
+    "cut off and padded": (CLEAN[:-9] + "\0" * 50, "may be cut off"),
+    "text after padding": (CLEAN + "\0\0x", "Extra content"),
+    "text before padding": (CLEAN + "x\0\0", "Extra content"),
+    "umlaut in a namespace": (
+        CLEAN.replace("urn:shop", "urn:müller:1"),
+        "namespace name that is not allowed",
+    ),
+    "space in a namespace": (
+        CLEAN.replace("<item", '<item xmlns:x="urn:a b"'),
+        "'urn:a b' is not a valid URI",
+    ),
+}
+
+
+@any_chunk_size
+@pytest.mark.parametrize("way", REFUSED)
+def test_a_refusal_names_its_cause(way, size):
+    content, cause = REFUSED[way]
+    assert cause in refusal(content, size)
