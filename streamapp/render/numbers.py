@@ -5,15 +5,17 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 from typing import Any
 
 from jinja2.filters import do_round
+from markupsafe import Markup
 
 from streamapp.pipeline.run import EXACT
+from streamapp.pipeline.values import as_text
 
 _PLACEHOLDER = re.compile(r"%(?:\((\w+)\))?([-+ 0#]*)(\d*)(\.\d+)?([a-zA-Z%])")
 _DIRECTIONS = {"ceil": ROUND_CEILING, "floor": ROUND_FLOOR}
 
 
 def percent(form: Any, values: Any) -> Any:
-    """`form % values`, with each Decimal for a `%f` written in beforehand."""
+    """`form % values`, with each Decimal for a `%f`, and each value for a `%s`, written in beforehand."""
     if not isinstance(form, str):
         return form % values
     waiting, kept = list(values) if isinstance(values, tuple) else [values], []
@@ -27,6 +29,10 @@ def percent(form: Any, values: Any) -> Any:
             sign = "+" if "+" in flags else " " * (" " in flags)
             padding = f"<{sign}" if "-" in flags else sign + "0" * bool("0" in flags and width)
             return format(value, f"{padding}{width}{digits or '.6'}f")
+        if kind == "s":
+            text = value if isinstance(value, Markup) else as_text(value)
+            # In the form's own class, so that Markup escapes the value.
+            return str(type(form)(f"%{flags}{width}{digits or ''}s") % (text,)).replace("%", "%%")
         kept.append(value)
         return placeholder[0]
 

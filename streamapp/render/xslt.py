@@ -49,7 +49,8 @@ class Stylesheet:
         if "record" in variables:
             yield self._apply(ledger, variables["record"])
             return
-        yield f"<{self._root}>\n"
+        mark = ' provisional="true"' if variables["provisional"] else ""
+        yield f"<{self._root}{mark}>\n"
         yield from (self._apply(ledger, record) for record in ledger.records("accepted"))
         yield f"</{self._root.split()[0]}>\n"
 

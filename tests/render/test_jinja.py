@@ -157,6 +157,9 @@ def test_a_template_that_cannot_be_compiled_does_not_load(render, source, told):
         ("i.price|round(2, 'floor')", "12345678901234562.67"),
         ("i.price|round(method='ceil')", "12345678901234563"),
         ("7 % 4", "3"),
+        ("'%s|%5s|%s' % (none, true, i.price * 0 + i.price ** 0)", "| true|1.000"),
+        ("'%(a)s %(b)s %(b)d'|format(a='5%', b=false)", "5% false 0"),
+        ("('%s'|safe) % '<&'", "<&"),
     ],
 )
 def test_formatting_and_rounding_make_no_float_of_a_decimal(render, expression, text):

@@ -9,6 +9,7 @@ from streamapp.pipeline.evaluate import evaluate
 from streamapp.pipeline.judge import judge
 from streamapp.pipeline.ledger import Ledger
 from streamapp.pipeline.scratch import ScratchStore
+from streamapp.render.provisional import provisional_ledger
 from streamapp.render.renderer import Renderer
 from streamapp.xml.split import Splitter
 from tests.pipeline.support import RUN
@@ -66,7 +67,7 @@ def test_a_file_that_is_rejected_whole_gets_a_receipt_and_no_result():
 
 def test_an_xslt_is_applied_to_each_accepted_record(tmp_path):
     (root,) = roots(template(tmp_path, XSLT, "out.xsl", root="feed"), *BOXES, box("D", item("€")))
-    assert root.tag == "feed"
+    assert (root.tag, root.keys()) == ("feed", [])
     assert [(e.get("at"), e.get("note"), e.text) for e in root] == [
         ("1", "", "a&"),
         ("4", "a\\x0bb", "d"),
@@ -122,3 +123,12 @@ def test_a_document_starts_before_its_last_page_is_read(kind, tmp_path):
             assert (first + b"".join(content)).count(b"x" * 500) == 3000
     assert read_at_first < len(read) / 3
     assert read == sorted(set(read))
+
+
+@pytest.mark.parametrize("kind", ["plain", "xslt"])
+def test_a_document_that_leaves_before_the_checks_says_so(kind, tmp_path):
+    output = Output(per="chunk") if kind == "plain" else template(tmp_path, XSLT, "out.xsl", per="chunk")
+    (chunk,) = Splitter(PIPELINE.layout).split([BOXES[0].encode()])
+    with provisional_ledger(PIPELINE, RUN, chunk, evaluate(PIPELINE, RUN, chunk)) as ledger:
+        ((_, content),) = Renderer("out", output).documents(ledger, None)
+        assert etree.fromstring(b"".join(content)).get("provisional") == "true"
