@@ -14,6 +14,7 @@ import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,9 @@ from streamapp import presets
 from streamapp.errors import StreamappError, UsageError
 from streamapp.pipeline.pipeline import Pipeline
 from streamapp.render.renderer import Renderer
+from streamapp.xml.schemas import Schemas
 
+_DTD_SUFFIXES = (".dtd", ".ent", ".mod", ".elt")  # their folder may also hold inputs, which come and go
 _project_folders: list[Path] = []  # what was added to sys.path for the last pipeline file
 
 
@@ -41,14 +44,17 @@ def preset_names() -> list[str]:
     return sorted(module.name for module in pkgutil.iter_modules(presets.__path__) if module.ispkg)
 
 
-def load(use: str, settings: Mapping[str, Any] | None = None) -> Loaded:
-    """`use` is a preset, a .py file that defines `pipeline`, or `module:name`."""
+def load(use: str, settings: Mapping[str, Any] | None = None, folder: Path = Path()) -> Loaded:
+    """`use` is a preset, a .py file that defines `pipeline`, or `module:name`.
+
+    A setting that is a relative `Path` starts at `folder`.
+    """
     with _blaming(use):
         module, name = _import(use)
         found = getattr(module, name, None)
         values = dict(settings or {})
         if callable(found):
-            values = _typed(found, values)
+            values = _typed(found, values, folder)
             found = found(**values)
     if not isinstance(found, Pipeline):
         raise UsageError(f"{use} has no Pipeline named {name!r}.", hint=f"Write {name} = Pipeline(...).")
@@ -56,6 +62,11 @@ def load(use: str, settings: Mapping[str, Any] | None = None) -> Loaded:
     files = {*_source_files(module), *(file for renderer in renderers.values() for file in renderer.files)}
     files.update(file for step in found.all_steps for file in step.files)
     files.update(file for check in found.file_checks for file in check.files)
+    files.update(file for out in found.outputs.values() if out.xsd for file in Schemas(out.xsd).files)
+    if dtd := found.layout.dtd:
+        files.update(
+            file for file in dtd.iterdir() if file.suffix.lower() in _DTD_SUFFIXES and file.is_file()
+        )
     contents = sorted(hashlib.sha256(file.read_bytes()).hexdigest() for file in files)
     described = msgspec.json.encode((name, contents, values), order="deterministic", enc_hook=_described)
     return Loaded(found, values, renderers, hashlib.sha256(described).hexdigest()[:16])
@@ -142,14 +153,14 @@ def _is_own(module: types.ModuleType, file: Path, home: Path) -> bool:
     return not engine and "site-packages" not in file.relative_to(home).parts
 
 
-def _typed(factory: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
+def _typed(factory: Callable[..., Any], given: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     """A function's parameters are the pipeline's settings."""
     parameters = inspect.signature(factory, eval_str=True).parameters
     if unknown := next((key for key in given if key not in parameters), None):
         raise UsageError(
             f"There is no setting {unknown!r}.", hint=f"Settings: {', '.join(parameters) or 'none'}."
         )
-    values = {}
+    values, path = {}, partial(_path, folder)
     for key, parameter in parameters.items():
         if key not in given:
             if parameter.default is parameter.empty:
@@ -158,7 +169,7 @@ def _typed(factory: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, A
             continue
         kind = typing.Any if parameter.annotation is parameter.empty else parameter.annotation
         try:
-            values[key] = msgspec.convert(_as_typed(given[key], kind), kind, strict=False, dec_hook=_path)
+            values[key] = msgspec.convert(_as_typed(given[key], kind), kind, strict=False, dec_hook=path)
         except msgspec.ValidationError as error:
             raise UsageError(f"The setting {key!r} does not fit: {error}.") from None
     return values
@@ -178,10 +189,10 @@ def _as_typed(value: Any, kind: Any) -> Any:
     return value
 
 
-def _path(kind: type, value: Any) -> Path:
+def _path(folder: Path, kind: type, value: Any) -> Path:
     if kind is not Path:
         raise NotImplementedError
-    return Path(value).expanduser().absolute()
+    return (folder / Path(value).expanduser()).absolute()
 
 
 @contextmanager

@@ -118,3 +118,19 @@ def test_the_code_changes_with_the_schema_of_a_check(tmp_path):
         (tmp_path / "r.xsd").write_text(schema)
         codes.add(load(use).code)
     assert len(codes) == 2
+
+
+def test_the_code_changes_with_a_dtd_and_the_schema_of_an_output_but_with_no_input(tmp_path):
+    source = SOURCE.replace("steps=", 'dtd=".", steps=').replace('.j2")', '.j2", xsd="r.xsd")')
+    use, codes = project(tmp_path, source=source), []
+    (tmp_path / "r.xsd").write_text('<schema xmlns="http://www.w3.org/2001/XMLSchema"/>')
+    for name in ("in.xml", "in.xml", "r.xsd", "r.dtd", "letters.ent"):
+        with (tmp_path / name).open("a") as file:
+            file.write("\n")
+        codes.append(load(use).code)
+    assert [codes.index(code) for code in codes] == [0, 0, 2, 3, 4]
+
+
+def test_a_relative_path_starts_at_the_given_folder(tmp_path):
+    for given, wanted in (("schemas", tmp_path / "conf/schemas"), ("/schemas", Path("/schemas"))):
+        assert load(project(tmp_path), {"folder": given}, tmp_path / "conf").settings["folder"] == wanted
