@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from streamapp import names, unpack
+from streamapp.config import PipelineConfig
 from streamapp.errors import UsageError
 from streamapp.ids import uuid7
 from streamapp.loader import Loaded, load
@@ -27,6 +28,8 @@ from streamapp.report import Report
 from streamapp.threads import in_thread
 from streamapp.xml.parser import BadFileError
 from streamapp.xml.split import CHUNK_BYTES, Splitter
+
+_DEFAULTS = PipelineConfig(use="")
 
 
 def try_file(
@@ -53,7 +56,7 @@ class Trial:
         stems: names.Stems | None = None,
         chunk_bytes: int = CHUNK_BYTES,
         connections: Mapping[str, str] | None = None,
-        max_unpacked_mb: int = 20_000,
+        max_unpacked_mb: int = _DEFAULTS.max_unpacked_mb,
     ) -> None:
         self._loaded, self._path, self._out, self._chunk_bytes = loaded, path, out, chunk_bytes
         self._stems, self._connections = stems or names.Stems(), connections or {}

@@ -32,7 +32,7 @@ def limit_for(size: int, max_unpacked_mb: int) -> int:
 
 
 def members(name: str, file: BinaryIO, limit: int) -> Iterator[tuple[str, Iterator[bytes]]]:
-    """The name and the bytes of each document in `file`, whose own `name` says whether it is an archive.
+    """The name and the bytes of each document in `file`, whose own `name` is that of an archive.
 
     `limit` is the most bytes that an archive may expand to. A zip's list of members is checked before the
     first is given; damaged content shows only when it is read. Both raise `BadFileError`.
@@ -40,10 +40,8 @@ def members(name: str, file: BinaryIO, limit: int) -> Iterator[tuple[str, Iterat
     file.seek(0)
     if name.lower().endswith(".zip"):
         yield from _zip_members(file, limit)
-    elif name.lower().endswith(".gz"):
-        yield name[: -len(".gz")] or name, _gzip_pieces(file, limit)
     else:
-        yield name, iter(lambda: file.read(PIECE_SIZE), b"")
+        yield name[: -len(".gz")] or name, _gzip_pieces(file, limit)
 
 
 def _gzip_pieces(file: BinaryIO, limit: int) -> Iterator[bytes]:

@@ -44,11 +44,6 @@ def refusal(name, content, limit=1 << 30):
     return f"{error.value.rule}: {error.value}"
 
 
-@pytest.mark.parametrize("content", [b"", XML * 1000])
-def test_a_plain_file_gives_itself_whatever_the_limit(content):
-    assert unpacked("a.xml", content, limit=1) == [("a.xml", content)]
-
-
 @pytest.mark.parametrize(
     "packed",
     [gzip.compress(XML), gzip.compress(XML[:9]) + gzip.compress(XML[9:]), gzip.compress(XML) + bytes(512)],
