@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from streamapp.errors import OutageError, UsageError
     from streamapp.pipeline.forks import Parallel
     from streamapp.pipeline.model import At, Group, Key, Part, Record, Sum, Violation
     from streamapp.pipeline.outputs import Output, Receipt
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from streamapp.readymade.schematron import Schematron
     from streamapp.readymade.unique import Unique
     from streamapp.readymade.xsd import Xsd
+    from streamapp.report import Report
     from streamapp.trial import try_file
     from streamapp.xml.parser import Element
 
@@ -22,17 +24,20 @@ __all__ = [
     "Group",
     "Key",
     "Lookup",
+    "OutageError",
     "Output",
     "Parallel",
     "Part",
     "Pipeline",
     "Receipt",
     "Record",
+    "Report",
     "Run",
     "Schematron",
     "Sum",
     "Totals",
     "Unique",
+    "UsageError",
     "Violation",
     "Xsd",
     "try_file",
@@ -40,6 +45,7 @@ __all__ = [
 
 # Imported on first use, so that a command starts without the libraries it does not need.
 _HOMES = {
+    "errors": ("OutageError", "UsageError"),
     "pipeline.forks": ("Parallel",),
     "pipeline.model": ("At", "Group", "Key", "Part", "Record", "Sum", "Violation"),
     "pipeline.outputs": ("Output", "Receipt"),
@@ -49,6 +55,7 @@ _HOMES = {
     "readymade.schematron": ("Schematron",),
     "readymade.unique": ("Unique",),
     "readymade.xsd": ("Xsd",),
+    "report": ("Report",),
     "trial": ("try_file",),
     "xml.parser": ("Element",),
 }
