@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from bench import small, stages, throughput
+from bench import pages, small, stages, throughput, watching
 from bench.results import Results
 from bench.rig import open_rig
 
@@ -12,7 +12,7 @@ PARTS = {
     part.__name__: part
     for part in (
         *(throughput.million, throughput.medium, throughput.growth),
-        *(small.latency, small.many, small.start, stages.stages),
+        *(small.latency, small.many, small.start, stages.stages, watching.watching, pages.pages),
     )
 }
 

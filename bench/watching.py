@@ -1,15 +1,16 @@
 """How long a poll of known files takes, and how soon the first chunk output of a large file appears."""
 
-import argparse
 import os
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from statistics import median
 from typing import Any
 
 from bench.inputs import payments
-from bench.rig import Rig, Service, open_rig
+from bench.results import Results
+from bench.rig import Rig, Service
 from streamapp.config import Config, read_config
 from streamapp.engine import load_pipelines, open_engine
 from streamapp.ingest.watch import Watcher
@@ -53,7 +54,7 @@ def _place(kind: str, project: Project, count: int) -> Iterator[tuple[dict[str, 
         yield {"there": connection(server)}, f"there:{server.base}/*.xml"
 
 
-async def _polls(config: Config, source: str, count: int) -> str:
+async def _polls(config: Config, source: str, count: int) -> tuple[float, float]:
     """A file is downloaded by its job `receive` and by nothing else, so those jobs are what is counted."""
     async with open_engine(config, load_pipelines(config)) as engine:
         await migrate(engine.db)
@@ -65,18 +66,17 @@ async def _polls(config: Config, source: str, count: int) -> str:
             started = time.perf_counter()
             await restarted.poll()
             seconds.append(time.perf_counter() - started)
-        downloads = await engine.db.value("SELECT count(*) FROM jobs")
-    later = sorted(seconds[1:])[_POLLS // 2]
-    return f"{seconds[0]:.2f} s after a restart, then {later:.2f} s; {downloads} downloads"
+        assert await engine.db.value("SELECT count(*) FROM jobs") == 0
+    return seconds[0], median(seconds[1:])
 
 
-def poll_known_files(rig: Rig, kind: str, count: int) -> str:
+def _poll_known_files(rig: Rig, kind: str, count: int) -> tuple[float, float]:
     with rig.project() as project, _place(kind, project, count) as (connections, source):
         configure(project, connections, known={"use": "sepa", "source": source, "settle": 0})
         return run_loop(_polls(read_config(project / "streamapp.toml", project.environment), source, count))
 
 
-def first_chunk_output(rig: Rig, transport: str, file: os.PathLike[str]) -> str:
+def _first_chunk_output(rig: Rig, transport: str, file: os.PathLike[str]) -> float:
     """From the run's start, which comes before its split is claimed."""
     with rig.project() as project:
         project.write("early.py", _EARLY)
@@ -84,32 +84,19 @@ def first_chunk_output(rig: Rig, transport: str, file: os.PathLike[str]) -> str:
         (project / "inbox").mkdir()
         with closing(Service(rig, project, project.start("serve", transport))) as service:
             service.wait_until_started()
-            dropped = time.time()
             os.link(file, project / "inbox/large.xml")
             outputs = until(lambda: list(project.folder.glob("out/large.result/[0-9]*.xml")), 600)
             appeared = min(path.stat().st_ctime for path in outputs)
-            (run,) = project.query("SELECT started_at, records FROM runs")
-    return (
-        f"{appeared - run['started_at'].timestamp():.2f} s after the start of the split, "
-        f"{appeared - dropped:.2f} s after the file's arrival; {run['records']:,} payments were read by then"
-    )
+            return appeared - project.value("SELECT started_at FROM runs").timestamp()
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--files", type=int, default=20_000)
-    parser.add_argument("--payments", type=int, default=1_000_000)
-    sizes = parser.parse_args()
-    with open_rig() as rig:
-        file = payments(rig.folder / "large.xml", sizes.payments).path
-        for transport in ("--no-kafka", "--kafka"):
-            result = first_chunk_output(rig, transport, file)
-            print(f"First output of {sizes.payments:,} payments, {transport}: {result}", flush=True)
-        for kind in ("folder", "SFTP", "S3"):
-            result = poll_known_files(rig, kind, sizes.files)
-            print(f"Poll of {sizes.files:,} known files, {kind}: {result}", flush=True)
-    print(f"{os.cpu_count()} cores, load {os.getloadavg()[1]:.1f}")
-
-
-if __name__ == "__main__":
-    main()
+def watching(rig: Rig, results: Results) -> None:
+    file, count = payments(rig.folder / "early.xml", results.sized(1_000_000)), results.sized(20_000)
+    for transport in ("--no-kafka", "--kafka"):
+        seconds = _first_chunk_output(rig, transport, file.path)
+        results.note(f"{file.records:,}: first chunk output, {transport}, seconds", seconds, at_most=2)
+    file.path.unlink()
+    for kind in ("folder", "SFTP", "S3"):
+        first, later = _poll_known_files(rig, kind, count)
+        results.note(f"poll of {count:,} known files, {kind}, after a restart, seconds", first)
+        results.note(f"poll of {count:,} known files, {kind}, seconds", later, at_most=2)

@@ -2,6 +2,7 @@
 
 A code block is saved under the file name that ends the sentence before it. In a `console` block, lines
 that start with `$` are commands and the others their output, in which `...` stands for anything.
+`sh` blocks install or keep running, and are left out.
 """
 
 import inspect
@@ -16,6 +17,7 @@ from pathlib import Path
 import pytest
 
 import streamapp
+from streamapp.config import read_config
 from streamapp.presets import invoices
 
 ROOT = Path(__file__).parents[1]
@@ -29,7 +31,7 @@ def words(text):
 
 
 def follow(page, folder):
-    blocks = BLOCK.findall(page.read_text())
+    blocks = [block for block in BLOCK.findall(page.read_text()) if block[1] != "sh"]
     assert blocks
     for name, language, text in blocks:
         if language != "console":
@@ -48,10 +50,21 @@ def follow(page, folder):
             assert re.fullmatch(pattern, words(done.stdout)), (command, done.stdout)
 
 
-@pytest.mark.parametrize("page", ["reference.md", "sepa.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/commands.md", "docs/reference.md", "docs/sepa.md"])
 def test_a_page_can_be_followed(page, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    follow(ROOT / "docs" / page, tmp_path)
+    follow(ROOT / page, tmp_path)
+
+
+def test_the_settings_in_the_manual_can_be_read(tmp_path):
+    pages = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    samples = [text for _, kind, text in BLOCK.findall(pages) if kind == "toml" and "[project." not in text]
+    assert len(samples) > 5
+    for text in samples:
+        if "use =" not in text:  # an excerpt
+            text = re.sub(r"\[pipelines\.\w+\]", r'\g<0>\nuse = "sepa"', text)
+        (tmp_path / "streamapp.toml").write_text(text)
+        read_config(tmp_path / "streamapp.toml", dict.fromkeys(re.findall(r"STREAMAPP_\w+", text), "x" * 32))
 
 
 def test_the_tutorial_ends_in_a_working_service(tmp_path):
@@ -92,7 +105,8 @@ def test_every_setting_of_invoices_is_described():
 
 
 def test_links_lead_somewhere():
-    text = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
-    links = re.findall(r"\]\((?!https?:)([^)#]+)", text)
-    assert links
-    assert [link for link in links if not (ROOT / "docs" / link).exists()] == []
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/*.md")]
+    link = re.compile(r"\]\((?!https?:)([^)#]+)")
+    targets = [page.parent / found for page in pages for found in link.findall(page.read_text())]
+    assert targets
+    assert [target for target in targets if not target.exists()] == []

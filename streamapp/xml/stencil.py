@@ -35,6 +35,10 @@ class _Stencil(NamedTuple):
     pattern: re.Pattern[bytes]
     groups: tuple[int, ...]
     form: bytes  # the extractor's text for one record, with a %b for each of the groups
+    columns: list[list[int]] | None  # each field's group or none, unless a field takes more than one slot
+
+
+_Fitted = list[tuple[_Stencil, list[re.Match[bytes]]]]  # consecutive records with their stencil
 
 
 class Stencils:
@@ -48,17 +52,33 @@ class Stencils:
     def allow_for(self, size: int) -> None:
         self._allowance = min(self._allowance + size // _BYTES_PER_TAG_ALLOWED, _MAX_ALLOWANCE)
 
-    def read(self, xml: bytes, position: int, count: int, texts: list[bytes]) -> int | None:
-        """Adds the texts of `count` records, and gives the position after them."""
-        pattern, groups, form = self._known[0] if self._known else (None, (), b"")
+    def read(self, xml: bytes, position: int, count: int, fitted: _Fitted) -> int | None:
+        """Adds `count` records, and gives the position after them."""
+        pattern, matches = (fitted[-1][0].pattern, fitted[-1][1]) if fitted else (None, [])
         for _ in range(count):
             if not (pattern and (match := pattern.match(xml, position))):
                 if (fitting := self._fitting(xml, position)) is None:
                     return None
-                (pattern, groups, form), match = fitting
-            texts.append(form % match.group(*groups))
+                stencil, match = fitting
+                if stencil.pattern is not pattern:
+                    pattern, matches = stencil.pattern, []
+                    fitted.append((stencil, matches))
+            matches.append(match)
             position = match.end()
         return position
+
+    def found(self, fitted: _Fitted) -> list[Found]:
+        if len(fitted) == 1 and (columns := fitted[0][0].columns) is not None:
+            matches = fitted[0][1]
+            slots = [(), *zip(*map(re.Match.groups, matches), strict=True)]
+            return [
+                Found(_decoded(SEPARATOR.encode().join(slots[groups[0]])).split(SEPARATOR), None, [])
+                if groups
+                else Found([], [0] * len(matches), [])
+                for groups in columns
+            ]
+        texts = [form % match.group(*groups) for (_, groups, form, _), matches in fitted for match in matches]
+        return self.extractor.take_apart(_decoded(b"".join(texts)))
 
     def _fitting(self, xml: bytes, position: int) -> tuple[_Stencil, re.Match[bytes]] | None:
         if ancestors := _ANCESTORS.match(xml, position):
@@ -85,18 +105,18 @@ def read_chunk(
         return None
     for own in stencils.values():
         own.allow_for(len(xml))
-    texts: dict[str, list[bytes]] = {kind: [] for kind in stencils}
+    fitted: dict[str, _Fitted] = {kind: [] for kind in stencils}
     position = 0
     for span in spans:
-        end = stencils[span.kind].read(xml, position, span.count, texts[span.kind])
+        end = stencils[span.kind].read(xml, position, span.count, fitted[span.kind])
         if end is None:
             return None
         position = end
-    return {kind: own.extractor.take_apart(_decoded(texts[kind])) for kind, own in stencils.items()}
+    return {kind: own.found(fitted[kind]) for kind, own in stencils.items()}
 
 
-def _decoded(texts: list[bytes]) -> str:
-    text = b"".join(texts).decode()
+def _decoded(xml: bytes) -> str:
+    text = xml.decode()
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     pieces = _REFERENCE.split(text.replace("\0", ""))
@@ -141,7 +161,15 @@ def _make(tags: bytes, extractor: Extractor) -> _Stencil | None:
     form = _SLOT.sub(b"%b", text.replace(b"__", b"_\0_"))
     # The empty first group stands in, because asking a match for no group gives all of it.
     groups = tuple(group_of[slot] for slot in taken) or (1,)
-    return _Stencil(re.compile(b"".join(pattern)), groups, form if taken else form + b"%b")
+    columns = _columns(extractor.take_apart(text.decode()), group_of)
+    return _Stencil(re.compile(b"".join(pattern)), groups, form if taken else form + b"%b", columns)
+
+
+def _columns(sample: list[Found], group_of: Mapping[int, int]) -> list[list[int]] | None:
+    group_for = {f"_{slot}_": group for slot, group in group_of.items()}
+    if any(found.parts or len(found.texts) > 1 or {*found.texts} - group_for.keys() for found in sample):
+        return None
+    return [[group_for[text] for text in found.texts] for found in sample]
 
 
 def _where_values_decide(columns: Iterable[Column], base: str) -> Iterator[str]:

@@ -12,7 +12,7 @@ from streamapp.config import read_config
 from streamapp.deliver.render import render
 from streamapp.deliver.send import deliver
 from streamapp.engine import Engine, load_pipelines, open_engine
-from streamapp.errors import OutageError
+from streamapp.errors import OutageError, StreamappError
 from streamapp.ingest.archive import archive
 from streamapp.ingest.receive import receive
 from streamapp.ingest.split import split
@@ -252,3 +252,23 @@ async def test_a_link_that_is_cut_ever_later_loses_nothing_and_doubles_nothing(s
     assert stage.other.files() == {"a.xml": CONTENT}
     assert (list(stage.partner.files()), await stage.state()) == ([RESULT], "DELIVERED")
     assert stage.partner.files()[RESULT].count(b"<id>") == 900
+
+
+@pytest.mark.parametrize("kind", ["folder"], indirect=True)
+async def test_an_output_too_large_for_a_topic_is_refused_unread(stage):
+    await stage.up_to_delivery()
+    await stage.engine.db.execute("UPDATE deliveries SET connection = 'kafka'; UPDATE outputs SET size = 2e9")
+    with pytest.raises(StreamappError, match="2,000,000,000 bytes, too many for one message"):
+        await stage.do(deliver)
+
+
+async def test_a_worker_that_is_overtaken_while_it_uploads_gets_no_ticket(stage):
+    async def overtake():
+        await stage.do(deliver)
+        stage.partner.delete(RESULT)
+
+    await stage.up_to_delivery()
+    stage.before_next("stage", overtake)
+    with pytest.raises(LostClaimError):
+        await stage.do(deliver)
+    assert (await stage.state(), stage.out(), stage.partner.staged()) == ("DELIVERED", {}, [])

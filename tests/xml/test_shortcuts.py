@@ -181,6 +181,15 @@ def test_stencils_change_no_value(insert):
             assert found == expected or (found is None and insert)
 
 
+@pytest.mark.parametrize("paths", [["a", "@id", "absent"], ["b/@k"], ["a", "."], ["*"]])
+def test_records_of_one_stencil_give_the_parsers_values(paths):
+    chance, values = random.Random(1), ["", " ", "é", "a&amp;b", "&#13;", "x\r", "\ny", "\r\n", "&#x20AC;"]
+    item = "<item id='{0}&lt;'><a>{1}</a><b k='{0}'>{2}</b></item>"
+    data = f"<r>{''.join(item.format(n, *chance.choices(values, k=2)) for n in range(300))}</r>".encode()
+    for found, expected in by_stencils_and_by_parsing(data, list(map(column, paths)), 5000):
+        assert found == expected
+
+
 @pytest.mark.parametrize(
     "path",
     ["a[. = '1']", "a[@k = '1']/@k", "a/text()", "string(a)", "z | a[. = '1']", "a//.", "a[. = '1']/.."],
