@@ -51,7 +51,7 @@ def load_pipelines(config: Config) -> dict[str, Served]:
 
 def load_one(config: Config, name: str, wanted: PipelineConfig) -> Served:
     """A pipeline that the configuration does not name goes by its own name."""
-    loaded = load(located(wanted.use, config), wanted.settings)
+    loaded = load(located(wanted.use, config), wanted.settings, config.folder)
     if unknown := sorted(set(wanted.outputs) - set(loaded.renderers)):
         hint = f"Its outputs are: {', '.join(loaded.renderers)}."
         raise UsageError(f"The pipeline {name} has no output {unknown[0]}.", hint=hint)
