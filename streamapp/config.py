@@ -73,7 +73,7 @@ class Jobs(_Section):
     attempts: Positive = 5
     backoff: Duration = Duration(1)
     lease: Duration = Duration(10)
-    deadline: Duration = Duration(60)
+    deadline: Duration = Duration(120)
     file_deadline: Duration = Duration(2 * 3600)
     tick: Duration = Duration(1)
     chunk_bytes: Positive | None = None

@@ -14,7 +14,7 @@ from streamapp.store.runs import OnlyChunk, Plan, RunRow
 from streamapp.threads import in_thread, wait
 from streamapp.xml.chunk import Chunk
 from streamapp.xml.parser import BadFileError
-from streamapp.xml.split import Splitter
+from streamapp.xml.split import FIRST_CHUNK_BYTES, Splitter
 
 
 async def split(work: Work) -> None:
@@ -27,7 +27,8 @@ async def split(work: Work) -> None:
 async def only_chunk(served: Served, plan: Plan, content: Spooled) -> OnlyChunk | None:
     """Splits a small file on its way in, which saves it a job. All others are left to `split`."""
     (_, blob), *others = content.documents
-    if others or content.fault or blob.size >= plan.chunk_bytes or served.version not in views.registered:
+    is_small = blob.size < min(plan.chunk_bytes, FIRST_CHUNK_BYTES)
+    if others or content.fault or not is_small or served.version not in views.registered:
         return None
     pipeline = served.loaded.pipeline
 

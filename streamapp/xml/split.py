@@ -7,7 +7,7 @@ No Python object may refer into a subtree when that is deleted: lxml would then 
 instead of freeing it, which takes quadratic time.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,7 +22,9 @@ from streamapp.xml.parser import MAX_DEPTH, BadFileError, Element, GrowingTree, 
 from streamapp.xml.route import Route
 from streamapp.xml.stretch import Stretches
 
-CHUNK_BYTES = 2**19
+CHUNK_BYTES = 2**21
+# Chunks grow from the first size to `chunk_bytes`, as far as that gives no more than about so many records.
+FIRST_CHUNK_BYTES, _CHUNK_RECORDS = 2**19, 5000
 _CUT = "cut"  # the parser drops the file's own comments, so this one is unmistakable
 
 
@@ -75,11 +77,14 @@ class Splitter:
 
     def split(self, pieces: Iterable[bytes]) -> Iterator[Chunk]:
         """Raises `BadFileError`, possibly after some chunks; `remains()` then replaces them all."""
-        for portion in _portions(declaration_first(pieces), self._chunk_bytes):
+        size = least = min(self._chunk_bytes, FIRST_CHUNK_BYTES)
+        for portion in _portions(declaration_first(pieces), lambda: size):
             self._stretches.feed(portion)
-            if len(portion) < self._chunk_bytes:  # the last one, so a small file makes a single chunk
+            if len(portion) < size:  # the last one, so a small file makes a single chunk
                 break
-            self._look_at_portion(len(portion))
+            before = self.records
+            self._look_at_portion(size)
+            size = min(self._chunk_bytes, max(least, size * _CHUNK_RECORDS // max(1, self.records - before)))
             if self._spans or self._closed:
                 yield self._cut()
         self._tree.close()
@@ -246,12 +251,13 @@ def _drop(element: Element) -> None:
         parent.remove(element)
 
 
-def _portions(pieces: Iterable[bytes], size: int) -> Iterator[bytes]:
+def _portions(pieces: Iterable[bytes], size: Callable[[], int]) -> Iterator[bytes]:
     rest = b""
     for piece in pieces:
-        rest += piece
-        whole = len(rest) - len(rest) % size
-        yield from (rest[start : start + size] for start in range(0, whole, size))
-        rest = rest[whole:]
+        rest, start = rest + piece, 0
+        while (end := start + size()) <= len(rest):
+            yield rest[start:end]
+            start = end
+        rest = rest[start:]
     if rest:
         yield rest

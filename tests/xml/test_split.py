@@ -138,3 +138,11 @@ def test_nothing_remains_of_a_file_that_is_not_xml():
 def test_a_small_file_is_one_chunk():
     (chunk,) = Splitter(Layout({"Item": ["item"]})).split([b"<r><item/><item/></r>"])
     assert (chunk.first, chunk.last) == (1, 2)
+
+
+@pytest.mark.parametrize(("width", "largest"), [(20, 2**19), (200, 10**6), (2000, 2**21)])
+def test_chunks_grow_unless_records_are_tiny(width, largest):
+    data = f"<r>{f'<item>{0:0{width - 13}}</item>' * (2**22 // width)}</r>".encode()
+    sizes = [len(chunk.xml) for chunk in Splitter(Layout({"Item": ("item",)}, {})).split([data])]
+    assert sizes[0] == pytest.approx(2**19, rel=0.01)
+    assert max(sizes) == pytest.approx(largest, rel=0.01)
