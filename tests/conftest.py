@@ -16,9 +16,9 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 @pytest.fixture(scope="session")
 def shared_data():
-    folder = Path(__file__).parents[2] / "shared" / "data"
+    folder = Path(os.environ.get("TEST_DATA") or Path(__file__).parents[2] / "shared" / "data")
     if not folder.is_dir():
-        pytest.skip("The public sample files are not in ../shared/data.")
+        pytest.skip("The public sample files are not in ../shared/data, or where TEST_DATA says.")
     return folder
 
 
