@@ -1,5 +1,6 @@
 """Jinja2 templates, with escaping forced on and nothing undefined."""
 
+import dataclasses
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
@@ -19,7 +20,7 @@ from streamapp.pipeline.values import as_text
 from streamapp.render.drafts import Drafts, Loop
 from streamapp.render.loops import early_loops
 from streamapp.render.numbers import formatted, percent, rounded
-from streamapp.render.streams import Stream, groups
+from streamapp.render.streams import Stream, Sums, groups
 from streamapp.render.text import Written, escaped, legal
 from streamapp.xml.chunk import record_xml
 
@@ -83,12 +84,29 @@ def _spelt(value: nodes.Expr) -> nodes.Expr:
     return nodes.Filter(value, "_text", [], [], None, None, lineno=value.lineno)
 
 
+class _Undefined(jinja2.StrictUndefined):
+    """Lists the names that exist, where Jinja would show a class's internal module."""
+
+    __slots__ = ()
+
+    @property
+    def _undefined_message(self) -> str:
+        owner = self._undefined_obj
+        if dataclasses.is_dataclass(owner):
+            what, known = type(owner).__name__, [field.name for field in dataclasses.fields(owner)]
+        elif isinstance(owner, Sums):
+            what, known = "sums", list(owner)
+        else:
+            return super()._undefined_message
+        return f"{what} has no attribute {self._undefined_name!r}. It has: {', '.join(known) or 'none'}"
+
+
 class JinjaTemplate:
     def __init__(self, path: Path) -> None:
         environment = jinja2.Environment(
             loader=jinja2.FileSystemLoader(path.parent, encoding="utf-8-sig"),
             autoescape=True,
-            undefined=jinja2.StrictUndefined,
+            undefined=_Undefined,
             finalize=lambda value: Markup(escaped(value)),
             trim_blocks=True,
             lstrip_blocks=True,

@@ -11,7 +11,7 @@ from streamapp.pipeline.model import Group
 from streamapp.pipeline.run import EXACT, Totals
 
 
-class _Sums(dict[str, Decimal]):
+class Sums(dict[str, Decimal]):
     """In a template, `sums.items` is the sum of a field of that name, if there is one, and not the method."""
 
     def __init__(self, sums: dict[str, Decimal]) -> None:
@@ -44,7 +44,7 @@ class Stream:
 
     @property
     def sums(self) -> dict[str, Decimal]:
-        return _Sums(self._totals.sums)
+        return Sums(self._totals.sums)
 
     def within(self, group: Group) -> "Stream":
         return Stream(self._ledger, self.which, group)

@@ -96,8 +96,9 @@ async def test_names_may_use_all_that_the_manual_lists(project):
 @pytest.mark.parametrize(
     ("template", "cause"),
     [
-        (LOOP % "{{ item.amout }}", "has no attribute 'amout'"),
-        (LOOP % "{{ item.lot.nam }}", "has no attribute 'nam'"),
+        (LOOP % "{{ item.amout }}", "line 1: Item has no attribute 'amout'. It has: lot, id, amount"),
+        (LOOP % "{{ item.lot.nam }}", "Lot has no attribute 'nam'. It has: name"),
+        ("<r>{{ accepted.sums.amout }}</r>", "sums has no attribute 'amout'. It has: amount"),
         (LOOP % "<open>", "not well-formed"),
         (LOOP % "{{ item.id + 1 }}", "can only concatenate"),
         ("<r>{% for item in rejected %}{{ iten.id }}{% endfor %}</r>", "'iten' is undefined"),
