@@ -84,7 +84,7 @@ async def _broker(engine: Engine) -> str | None:
     return None
 
 
-async def _connection(engine: Engine, name: str) -> None:
+async def _connection(engine: Engine, name: str) -> str | None:
     connections = engine.connections
     url, options = connections.settings(name)
     scheme = url.lower().partition(":")[0]
@@ -103,8 +103,10 @@ async def _connection(engine: Engine, name: str) -> None:
         await open_channel(url, options).check()
     elif scheme == "s3":  # rights often end at a prefix, so only the paths in use can tell
         connections.place(name)
+        return "Its login is tried with the addresses that use it."
     else:
         await connections.place(name).has_folder("/")
+    return None
 
 
 def _loaded(config: Config, name: str) -> Served | Finding:

@@ -153,6 +153,14 @@ async def test_a_bucket_without_credentials_says_so(project, monkeypatch):
     assert "There are no credentials" in finding
 
 
+async def test_a_bucket_is_not_passed_off_as_logged_in_to(project):
+    (closed,) = free_ports(1)
+    core = {"url": "s3://core", "endpoint": f"http://127.0.0.1:{closed}"}
+    core |= {"access_key_id": "wrong", "secret_access_key": "wrong"}
+    findings = await checkup(Config(folder=project.folder, connections={"core": core}), [])
+    assert findings[-1].text == "Its login is tried with the addresses that use it."
+
+
 def test_the_manual_has_every_key():
     manual = (EXAMPLES.parent / "docs/configuration.md").read_text()
     keys = {key for table in (Config, PipelineConfig, Keep, Jobs, Kafka) for key in table.__struct_fields__}
