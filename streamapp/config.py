@@ -172,6 +172,9 @@ def read_config(path: Path | None = None, environment: Mapping[str, str] = os.en
         # Kubernetes sets variables such as STREAMAPP_PORT for a service of that name.
         if name.startswith(_PREFIX) and keys[0] in Config.__struct_fields__ and value:
             _override(values, keys, value, name)
+    if isinstance(pipelines := values.get("pipelines"), dict):
+        for name, table in pipelines.items():  # one by one, since msgspec's errors leave out a table's name
+            convert(table, PipelineConfig, file.parent, f"[pipelines.{name}] in the configuration")
     config: Config = convert(values | {"folder": file.parent}, Config, file.parent, "The configuration")
     config.home = config.folder / config.home
     for name, connection in config.connections.items():
@@ -187,7 +190,10 @@ def convert(values: Mapping[str, Any], section: type[Any], folder: Path, what: s
     try:
         return msgspec.convert(values, section, strict=False, dec_hook=decode)
     except msgspec.ValidationError as error:
-        raise UsageError(f"{what} is wrong: {error}.".replace("`$.", "`")) from None
+        message = f"{what} is wrong: {error}.".replace("`$.", "`")
+        if re.fullmatch("Object contains unknown field `[^`]*`", str(error)):
+            message += f" Its keys are {', '.join(k for k in section.__struct_fields__ if k != 'folder')}."
+        raise UsageError(message) from None
 
 
 def _override(values: dict[str, Any], keys: list[str], value: str, variable: str) -> None:

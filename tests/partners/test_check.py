@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from streamapp.config import Config, Jobs, Kafka, Keep, PipelineConfig, read_config
+from streamapp.errors import UsageError
 from streamapp.service.checkup import checkup
 from tests.partners.support import configure, connection, folders, names_in
 from tests.servers import smtp_server, webhook_server
@@ -159,6 +160,20 @@ async def test_a_bucket_is_not_passed_off_as_logged_in_to(project):
     core |= {"access_key_id": "wrong", "secret_access_key": "wrong"}
     findings = await checkup(Config(folder=project.folder, connections={"core": core}), [])
     assert findings[-1].text == "Its login is tried with the addresses that use it."
+
+
+@pytest.mark.parametrize(
+    ("toml", "told"),
+    [
+        ("[pipelines.a]\nuse = 'sepa'\nsorce = 'in/'", r"^\[pipelines.a\] .*`sorce`. Its keys are use, sett"),
+        ("[pipelines.a]\nuse = 'sepa'\n[pipelines.b.outputs]", r"^\[pipelines.b\] .*required field `use`.$"),
+        ("[connection.bank]", "`connection`. Its keys are home, .*connections"),
+    ],
+)
+def test_a_typo_in_the_configuration_is_located(tmp_path, toml, told):
+    (tmp_path / "streamapp.toml").write_text(toml)
+    with pytest.raises(UsageError, match=told):
+        read_config(tmp_path / "streamapp.toml", {})
 
 
 def test_the_manual_has_every_key():
