@@ -25,7 +25,8 @@ class FieldPath:
         self._tokens = list(_tokenise(text))
         names = [token.text for token in self._tokens if token.role in ("element", "attribute")]
         if prefixed := next((name for name in names if ":" in name and not name.startswith("xml:")), None):
-            raise ValueError(f"{text!r} has the prefix in {prefixed!r}. Paths use local names: leave it out")
+            prefix = prefixed.partition(":")[0]
+            raise ValueError(f"{text!r} has the prefix {prefix!r}. Paths use local names: leave it out")
         try:
             probed = etree.XPath(text)(etree.Element("probe"))
             self.selects_nodes, self.is_number = isinstance(probed, list), isinstance(probed, float)

@@ -61,7 +61,7 @@ def complaint(name="test", **options):
         (Annotated[str, At("a[lower-case(.) = 'x']")], {}, "no function lower-case()"),
         (Annotated[str, At("a[contains(.)]")], {}, "not XPath"),
         (Annotated[str, At("a[@b = $c]")], {}, "not XPath"),
-        (Annotated[str, At("cbc:ID")], {}, "leave it out"),
+        (Annotated[str, At("cbc:ID")], {}, "has the prefix 'cbc'. Paths use local names"),
         (Annotated[str, At("../id")], {}, "through a Group"),
         (Annotated[str, At("//id")], {}, "through a Group"),
         (Annotated[str, At("a[. = /r/b]")], {}, "through a Group"),
