@@ -28,6 +28,7 @@ class Shape:
         if hasattr(cls, "__post_init__"):
             raise UsageError(f"{self.name}.__post_init__ would never be called.", hint="Make it a step.")
         declared = list(_fields_of(cls))
+        self._declared = {field.name for field in declared}
         self.links = [field for field in declared if field.is_link]
         self.fields = [field for field in declared if not field.is_link]
         self.keys = [field for field in self.fields if field.is_key]
@@ -83,6 +84,7 @@ class Shape:
         if not self.fields:
             return ["[]"] * len(objects)
         columns = [self._checked(field, objects) for field in self.fields]
+        self._refuse_misspelt(objects)
         return storable_lines(list(zip(*columns, strict=True)))
 
     def _checked(self, field: Field, objects: Sequence[Any]) -> list[Any]:
@@ -96,7 +98,15 @@ class Shape:
             parts = [part for part in listed if part is not None]
             for inner in shape.fields:
                 shape._checked(inner, parts)
+            shape._refuse_misspelt(parts)
         return column
+
+    def _refuse_misspelt(self, objects: Sequence[Any]) -> None:
+        """Or the field that was meant would silently keep its default."""
+        if sum(map(len, map(vars, objects))) != len(objects) * len(self._declared):
+            for name in set[str]().union(*map(vars, objects)) - self._declared:
+                if not (name.startswith("_") or hasattr(self.cls, name)):
+                    raise TypeError(f"{self.name}.{name} was set, but there is no such field.")
 
     def restore(self, rows: Sequence[str]) -> list[Any]:
         return self._build(self._decoder.decode(f"[{','.join(rows)}]"))

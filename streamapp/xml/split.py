@@ -78,7 +78,7 @@ class Splitter:
     def split(self, pieces: Iterable[bytes]) -> Iterator[Chunk]:
         """Raises `BadFileError`, possibly after some chunks; `remains()` then replaces them all."""
         size = least = min(self._chunk_bytes, FIRST_CHUNK_BYTES)
-        for portion in _portions(declaration_first(pieces), lambda: size):
+        for portion in _portions(declaration_first(pieces), lambda: size):  # noqa: B023
             self._stretches.feed(portion)
             if len(portion) < size:  # the last one, so a small file makes a single chunk
                 break

@@ -118,6 +118,7 @@ def test_a_warning_is_reported_and_rejects_nothing():
     [
         ("price", 0.1, "Good.price was set to a float"),
         ("price", Decimal("NaN"), "NaN"),
+        ("prcie", Decimal(1), "Good.prcie was set, but there is no such field"),
         ("number", True, "a bool"),
         ("notes", "text", "not a list"),
         ("notes", [None], "NoneType"),

@@ -76,9 +76,9 @@ def test_a_draft_shows_what_is_stored_and_not_what_a_step_has_set(tmp_path):
         share: Decimal = Decimal(0)
 
     def mark(note: Note):
-        note.text, note.share, note.undeclared = "<b/>", 1, "lost"
+        note.text, note.share, note._scratch = "<b/>", 1, "lost"
 
-    source = looping("{{ i.text }}") + looping(" {{ i.share / 3 }} {{ i.undeclared is defined }}")
+    source = looping("{{ i.text }}") + looping(" {{ i.share / 3 }} {{ i._scratch is defined }}")
     renderer = Renderer("out", template(tmp_path, f"<r>{source}</r>"))
     pipeline = Pipeline("notes", records=[Note], steps={"MARKED": [mark]})
     assert len(renderer.loops) == 2
