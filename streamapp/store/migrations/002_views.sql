@@ -35,6 +35,7 @@ LEFT JOIN LATERAL (
     ORDER BY id DESC LIMIT 1
 ) run ON true;
 
+-- Read it page by page, behind OFFSET 0. In a plain join PostgreSQL takes every stored span apart.
 CREATE VIEW records AS
 SELECT page, (first + number - 1)::int AS position, group_number, kind, reached, false AS rejected,
     line AS fields, NULL::json AS violations
@@ -43,7 +44,7 @@ UNION ALL
 SELECT * FROM flagged;
 
 CREATE VIEW record_status AS
-SELECT runs.file_id, runs.id AS run_id, runs.pipeline, runs.code, pages.chunk, records.page, records.position,
+SELECT runs.file_id, runs.id AS run_id, runs.pipeline, runs.code, pages.chunk, pages.id AS page, records.position,
     records.group_number, records.kind, records.fields,
     CASE
         WHEN pages.failed THEN 'FAILED'
@@ -65,11 +66,13 @@ SELECT runs.file_id, runs.id AS run_id, runs.pipeline, runs.code, pages.chunk, r
             AND verdicts.group_number > 0
     ), '[]') ELSE '[]' END
     || CASE WHEN runs.rejection IS NULL THEN '[]' ELSE runs.outcome -> 'violations' END AS violations
-FROM runs JOIN pages ON pages.run_id = runs.id JOIN records ON records.page = pages.id;
+FROM runs JOIN pages ON pages.run_id = runs.id,
+LATERAL (SELECT * FROM records WHERE page = pages.id OFFSET 0) AS records;
 
 CREATE VIEW record_history AS
-SELECT runs.file_id, runs.id AS run_id, records.page, records.position, history.*
-FROM runs JOIN pages ON pages.run_id = runs.id JOIN records ON records.page = pages.id,
+SELECT runs.file_id, runs.id AS run_id, pages.id AS page, records.position, history.*
+FROM runs JOIN pages ON pages.run_id = runs.id,
+LATERAL (SELECT * FROM records WHERE page = pages.id OFFSET 0) AS records,
 LATERAL (
     SELECT NOT records.rejected AND NOT pages.overruled @> records.position AND runs.rejection IS NULL AS stands,
         coalesce(runs.states[records.reached], 'PERSISTED') AS after_steps

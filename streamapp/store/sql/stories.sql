@@ -34,8 +34,8 @@ WITH hit AS MATERIALIZED (
     SELECT pages.id, run_id, pipeline, code FROM pages JOIN runs ON runs.id = run_id
     WHERE $1 = ANY (key_hashes) ORDER BY run_id DESC, first LIMIT $3
 ), candidates AS (
-    SELECT hit.*, position, position AS last, kind, fields FROM hit JOIN records ON page = hit.id
-    WHERE strpos(fields, $2) > 0
+    SELECT hit.*, position, position AS last, kind, fields
+    FROM hit, LATERAL (SELECT * FROM records WHERE page = hit.id AND strpos(fields, $2) > 0 OFFSET 0) AS records
     UNION ALL
     SELECT hit.*, first, last, kind, fields FROM hit JOIN groups ON page = hit.id WHERE strpos(fields, $2) > 0
 )
