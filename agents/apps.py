@@ -21,7 +21,8 @@ async def faust_app(broker: Broker, group: str, **settings: Any) -> AsyncIterato
         "broker": [f"kafka://{server}" for server in broker.servers],
         "broker_credentials": _credentials(broker),
         "broker_session_timeout": float(broker.settings.session_timeout),
-        "broker_heartbeat_interval": 0.5,  # how long a rebalance goes unnoticed
+        # How long a rebalance goes unnoticed, against what an idle worker costs.
+        "broker_heartbeat_interval": min(1.5, broker.settings.session_timeout / 4),
         "broker_commit_interval": 1,
         "broker_max_poll_interval": 24 * 3600,  # jobs have deadlines of their own
         "broker_check_crcs": False,

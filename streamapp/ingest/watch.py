@@ -21,7 +21,7 @@ from streamapp.places import Entry
 from streamapp.store import sql
 from streamapp.xml.parser import BadFileError, GrowingTree, local_name
 
-_LOCAL_INTERVAL, _REMOTE_INTERVAL = 0.1, 2.0
+_LOCAL_INTERVAL, _REMOTE_INTERVAL = 0.25, 2.0
 _WOKEN_INTERVAL = 60.0  # events start the polls, and this one only catches what they miss
 _SETTLE = 10.0
 _GLANCE = 0.05  # how long a local file that ends with its root's end tag must hold still
@@ -54,9 +54,9 @@ class Watcher:
                 await self.bell.wait(await self._health.fails(error))
                 continue
             await (self._health.fails(refusals[0]) if refusals else self._health.works())
-            interval = (
-                min(self._interval, self._settle or self._interval) if self._still_since else self._interval
-            )
+            interval = self._interval
+            if self._still_since:
+                interval = min(interval, 2 * _GLANCE if self._glances else self._settle or interval)
             # A long listing must not take the processor away from the files in it.
             await self.bell.wait(max(interval, min(10 * (time.thread_time() - started), _REMOTE_INTERVAL)))
 
