@@ -23,7 +23,7 @@ async def faust_app(broker: Broker, group: str, **settings: Any) -> AsyncIterato
         "broker_session_timeout": float(broker.settings.session_timeout),
         # How long a rebalance goes unnoticed, against what an idle worker costs.
         "broker_heartbeat_interval": min(1.5, broker.settings.session_timeout / 4),
-        "broker_commit_interval": 1,
+        "broker_commit_interval": 2,
         "broker_max_poll_interval": 24 * 3600,  # jobs have deadlines of their own
         "broker_check_crcs": False,
         "consumer_auto_offset_reset": "earliest",

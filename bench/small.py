@@ -8,7 +8,7 @@ from bench.results import Results
 from bench.rig import Rig, Service
 from tests.system.project import Project, until
 
-_IDLE_SECONDS = 15
+_IDLE_SECONDS = 30
 
 
 def latency(rig: Rig, results: Results) -> None:

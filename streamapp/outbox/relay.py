@@ -77,7 +77,7 @@ class Relay:
         """Whatever Kafka or Faust has dropped is late, not lost."""
         settings = self._engine.config.jobs
         while True:
-            await asyncio.sleep(settings.tick)
+            await asyncio.sleep(2 * settings.tick)
             rows = await self._db.fetch(
                 sql.jobs.unclaimed, self._engine.owner, 2 * settings.tick, 1.5 * settings.lease
             )
@@ -100,7 +100,7 @@ class Relay:
             more = await self.announce_once()
             await asyncio.sleep(_ANNOUNCE_PAUSE)
             if not more:
-                await self._run_has_changed.wait(self._engine.config.jobs.tick)
+                await self._run_has_changed.wait(5 * self._engine.config.jobs.tick)
 
     async def announce_once(self) -> bool:
         """The service also speaks for commands, which may have no broker. Says whether anything was sent."""

@@ -28,7 +28,7 @@ async def sweep(engine: Engine) -> None:
             await db.execute(sql.jobs.put_back_unheard, engine.owner)
             await reclaim(engine, None, "Its worker stopped answering, and its lease ran out.")
             await _restart_stranded_runs(engine)
-            await asyncio.sleep(engine.config.jobs.tick)
+            await asyncio.sleep(2 * engine.config.jobs.tick)
 
 
 async def reclaim(engine: Engine, worker: str | None, cause: str) -> None:
