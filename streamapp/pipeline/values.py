@@ -1,7 +1,7 @@
 """From text to typed values: strictly, and a whole column at a time."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import date, datetime
 from decimal import Decimal
 from enum import Enum
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 # Python alone would also take NaN, 1_000 and digits of other scripts. The lengths fit PostgreSQL.
 _INTEGER = r"[+-]?[0-9]{1,1000}"
-_DECIMAL = r"[+-]?+(?=\.?[0-9])[0-9]{0,1000}+(?:\.[0-9]{0,1000}+)?+(?:[eE][+-]?[0-9]{1,3})?+"
+_DECIMAL = r"[+-]?+(?=\.?[0-9])[0-9]{0,1000}+(?:\.[0-9]{0,1000}+)?(?:[eE][+-]?[0-9]{1,3})?"
 _DATE = r"(?:[0-9]{4}-[0-9]{2}-[0-9]{2}|[0-9]{8})"
 
 
@@ -28,9 +28,14 @@ class Scalar(NamedTuple):
 
     def read_all(self, texts: list[str]) -> list[Any]:
         """Like `read` on each text, with one pattern match for all."""
-        if self.pattern and not re.fullmatch(f"(?:{self.pattern}\0)*+", "\0".join([*texts, ""])):
+        if self.pattern and not all_match(self.pattern, texts):
             raise ValueError
         return list(map(self.convert, texts))
+
+
+def all_match(pattern: str, texts: Iterable[str]) -> bool:
+    """In one search, for a text that does not."""
+    return not re.search(f"\0(?!(?:{pattern})\0|\\Z)", "\0".join(["", *texts, ""]))
 
 
 def _date(text: str) -> date:

@@ -1,12 +1,11 @@
 """Which types can hold a sample's texts without changing what they say."""
 
-import re
 from collections.abc import Iterable
 from datetime import date, datetime
 from decimal import Decimal
 from typing import NamedTuple
 
-from streamapp.pipeline.values import READ_ERRORS, scalar_for
+from streamapp.pipeline.values import READ_ERRORS, all_match, scalar_for
 
 
 class Spelling(NamedTuple):
@@ -33,7 +32,7 @@ def fitting(spellings: Iterable[Spelling], texts: list[str]) -> tuple[Spelling, 
 
 
 def _fits(spelling: Spelling, texts: list[str]) -> bool:
-    if not re.fullmatch(f"(?:(?:{spelling.pattern})\0)*+", "\0".join([*texts, ""])):
+    if not all_match(spelling.pattern, texts):
         return False
     if issubclass(spelling.type, date) and (scalar := scalar_for(spelling.type)):
         try:

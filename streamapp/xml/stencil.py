@@ -23,12 +23,12 @@ _MAX_STENCILS = 32
 _MAX_ALLOWANCE = 1000
 _BYTES_PER_TAG_ALLOWED = 2**15
 
-_TAG = re.compile(rb"""<(?:[^"'>]++|"[^"]*"|'[^']*')*+>""")
+_TAG = re.compile(rb"""<(?:[^"'>]++|"[^"]*"|'[^']*')*>""")
 _VALUE = re.compile(rb"""("[^"]*"|'[^']*'|(?<=>)(?=<))""")
 _PREFIX = re.compile(rb"[^\s</=:]+(?=:)")
 _REFERENCE = re.compile("(&[^;]++;)")
 _SLOT = re.compile(rb"_([0-9]+)_")
-_ANCESTORS = re.compile(rb'(?:[^<]*+<(?:/|[^>]* %b="")[^>]*+>)*+' % re.escape(HOLDER.encode()))
+_ANCESTORS = re.compile(rb'(?:[^<]*+<(?:/|[^>]* %b="")[^>]*+>)*' % re.escape(HOLDER.encode()))
 
 
 class _Stencil(NamedTuple):

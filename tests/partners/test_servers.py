@@ -228,10 +228,10 @@ def test_check_tries_each_server_and_leaves_nothing_behind(world):
         "connection queue",
         "streamed, wake",
         "payments, ",
+        "bucket, result",
     ):
         assert line(subject).startswith("ok")
     assert not [line for line in lines if line.startswith("MEND  payments")]
     assert "has no option keyfile" in line("connection misspelt")
-    assert "lands in the pipeline's own source" in line("bucket, result")
     assert names_in(world.bank.folder / "newcomer") == ["in"]
     assert world.s3.open_uploads("in/") == []

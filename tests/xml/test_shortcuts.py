@@ -2,11 +2,13 @@
 
 import random
 import re
+from pathlib import Path
 from unittest.mock import patch
 
 import pytest
 from lxml import etree
 
+import streamapp
 from streamapp.xml.chunk import record_elements
 from streamapp.xml.extract import Column, Document, Extractor
 from streamapp.xml.parser import BadFileError, parse
@@ -206,3 +208,10 @@ def test_records_that_all_differ_do_not_each_get_a_stencil():
     with patch("re.compile", wraps=re.compile) as compiled:
         assert all(found is None for found, _ in list(by_stencils_and_by_parsing(data, COLUMNS[:2], 20_000)))
     assert compiled.call_count < 400
+
+
+def test_no_pattern_repeats_a_group_possessively():
+    """Before Python 3.11.5, as in Debian 12, such a pattern silently matches the wrong text."""
+    sources = list(Path(streamapp.__file__).parent.rglob("*.py"))
+    assert sources
+    assert [path for path in sources if re.search(r"\)([*+?]|\{[\d,]+\})\+", path.read_text("utf-8"))] == []
