@@ -27,6 +27,8 @@ async def faust_app(broker: Broker, group: str, **settings: Any) -> AsyncIterato
         "broker_max_poll_interval": 24 * 3600,  # jobs have deadlines of their own
         "broker_check_crcs": False,
         "consumer_auto_offset_reset": "earliest",
+        # A group that forms while a broker starts may get no partitions, until it looks at the topics again.
+        "consumer_metadata_max_age_ms": int(2000 * broker.settings.session_timeout),
         "key_serializer": "raw",
         "value_serializer": "raw",
         "stream_buffer_maxsize": 64,

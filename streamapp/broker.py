@@ -156,6 +156,7 @@ class Cluster:
 
     @asynccontextmanager
     async def consumer(self, *topics: str, **options: Any) -> AsyncIterator[AIOKafkaConsumer]:
+        options["metadata_max_age_ms"] = 10_000  # a group that has got no partitions waits that long
         client = AIOKafkaConsumer(*topics, enable_auto_commit=False, **options, **self.client_options())
         try:
             async with self.answering():
