@@ -25,10 +25,10 @@ def named_in_source():
 
 
 def without_ids(path):
-    return re.sub(rb'(id|run)="[0-9a-f-]{36}"|(calm|rough)\.xml', b"", path.read_bytes())
+    return re.sub(rb'(id|run)="[0-9a-f-]{36}"|(calm|rough\d)\.xml', b"", path.read_bytes())
 
 
-@pytest.mark.timeout(900)
+@pytest.mark.timeout(600)
 def test_a_kill_at_each_named_point_changes_no_output(project, transport):
     with webhook_server() as listener:
         hook = f'[connections.hook]\nurl = "{listener.url}"\nsecret = "{listener.options["secret"]}"'
@@ -49,25 +49,34 @@ def test_a_kill_at_each_named_point_changes_no_output(project, transport):
             points |= {"deliver.published"}
         partner = Partner([project.folder], project / "collected", Random())
         armed = [traps.Trap(project, point, "kill") for point in points]
-        project.write("inbox/rough.xml", items.lot(150, "calm") + "\n")
+        rough = []
 
         def is_through():
             partner.collect()
-            return all(trap.victim() for trap in armed) and not project.value("SELECT count(*) FROM jobs")
+            return (project / f"processed/{rough[-1]}.xml").exists() and not project.value(
+                "SELECT count(*) FROM jobs"
+            )
 
-        until(is_through, 800, "each trap to spring, and the work to end")
+        # One kill may spare another trap, by hitting a job between its commit and its last point.
+        while not all(trap.victim() for trap in armed):
+            assert len(rough) < 4, [trap.point for trap in armed if not trap.victim()]
+            rough.append(f"rough{len(rough)}")
+            project.write(f"inbox/{rough[-1]}.xml", items.lot(150, "calm") + "\n" * len(rough))
+            until(is_through, 300, "the work to end")
         partner.collect()
 
-    assert len(partner.collected) == 4
-    for output in ("result", "receipt"):
-        (undisturbed,) = partner.collected[project.folder, f"calm.{output}.xml"]
-        (disturbed,) = partner.collected[project.folder, f"rough.{output}.xml"]
-        assert without_ids(disturbed) == without_ids(undisturbed)
-    rough = project.wait_for("rough.xml")
-    for figure in ("records", "accepted", "rejected", "reasons", "sums"):
-        assert rough[figure] == calm[figure]
+    assert len(partner.collected) == 2 + 2 * len(rough)
     histories = "SELECT position, new_state FROM record_history WHERE run_id = $1 ORDER BY position, step"
-    assert project.query(histories, rough["run_id"]) == project.query(histories, calm["run_id"])
-    assert sorted(file.name for file in (project / "processed").iterdir()) == ["calm.xml", "rough.xml"]
-    assert len({event["id"] for event in listener.events}) == 2  # a notice may repeat, under the same id
+    for name in rough:
+        for output in ("result", "receipt"):
+            (undisturbed,) = partner.collected[project.folder, f"calm.{output}.xml"]
+            (disturbed,) = partner.collected[project.folder, f"{name}.{output}.xml"]
+            assert without_ids(disturbed) == without_ids(undisturbed)
+        file = project.wait_for(f"{name}.xml")
+        for figure in ("records", "accepted", "rejected", "reasons", "sums"):
+            assert file[figure] == calm[figure]
+        assert project.query(histories, file["run_id"]) == project.query(histories, calm["run_id"])
+    assert sorted(file.stem for file in (project / "processed").iterdir()) == ["calm", *rough]
+    # A notice may repeat, under the same id.
+    assert len({event["id"] for event in listener.events}) == 1 + len(rough)
     project.cli("verify")
