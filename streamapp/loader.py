@@ -24,7 +24,6 @@ from streamapp import presets
 from streamapp.errors import StreamappError, UsageError
 from streamapp.pipeline.pipeline import Pipeline
 from streamapp.render.renderer import Renderer
-from streamapp.xml.schemas import Schemas
 
 _DTD_SUFFIXES = (".dtd", ".ent", ".mod", ".elt")  # their folder may also hold inputs, which come and go
 _project_folders: list[Path] = []  # what was added to sys.path for the last pipeline file
@@ -62,7 +61,6 @@ def load(use: str, settings: Mapping[str, Any] | None = None, folder: Path = Pat
     files = {*_source_files(module), *(file for renderer in renderers.values() for file in renderer.files)}
     files.update(file for step in found.all_steps for file in step.files)
     files.update(file for check in found.file_checks for file in check.files)
-    files.update(file for out in found.outputs.values() if out.xsd for file in Schemas(out.xsd).files)
     if dtd := found.layout.dtd:
         files.update(
             file for file in dtd.iterdir() if file.suffix.lower() in _DTD_SUFFIXES and file.is_file()

@@ -73,11 +73,8 @@ def try_(
 
     config, paths = setup.configured(config_file), _inputs(files, out)
     wanted = setup.chosen(config, pipeline, settings)
-    loaded, reports, stems = (
-        load(located(wanted.use, config), wanted.settings, config.folder),
-        Reports(json),
-        names.Stems(),
-    )
+    loaded = load(located(wanted.use, config), wanted.settings, config.folder)
+    reports, stems = Reports(json), names.Stems()
     connections = {name: values["url"] for name, values in config.connections.items()}
     if out:
         _make(out)

@@ -67,7 +67,7 @@ async def store(
     documents = []
     for name, blob in content.documents:
         member = file._replace(id=uuid7() if packed else file.id, name=name)
-        earlier = await _earlier_file(connection, member, blob, content, restores=not books_duplicates)
+        earlier = await _earlier_file(connection, member, blob, content, books_duplicates)
         rest = (earlier, file.id if packed else None, content.fault)
         if not earlier or books_duplicates:
             state = "DUPLICATE" if earlier else "PERSISTED"
@@ -81,14 +81,14 @@ async def store(
 
 
 async def _earlier_file(
-    connection: Connection, file: Received, blob: Blob, content: Spooled, *, restores: bool
+    connection: Connection, file: Received, blob: Blob, content: Spooled, books_duplicates: bool
 ) -> UUID | None:
     if not blob.size:  # each empty file deserves its own receipt
         return None
     same = (file.pipeline, file.sender, blob.sha256)
-    if (earlier := await connection.fetchrow(sql.files.with_content, *same, not restores)) is None:
+    if (earlier := await connection.fetchrow(sql.files.with_content, *same, books_duplicates)) is None:
         return None
-    if restores and earlier["xml_purged_at"]:
+    if not books_duplicates and earlier["xml_purged_at"]:
         await content.spool.store(connection, [(earlier["id"], blob)])
         await connection.execute(sql.files.restored, earlier["id"])
     return UUID(int=earlier["id"].int)

@@ -116,12 +116,12 @@ class JinjaTemplate:
         environment.code_generator_class = _XmlCode
         environment.filters.update(_FILTERS)
         environment.tests["_written"] = lambda value: type(value) is Written
-        self.files = [path]
+        self.files, trees = [path], {}
         try:
             for file in self.files:  # grows as includes are found; loading them now pins their text
                 name = file.relative_to(path.parent).as_posix()
                 environment.get_template(name)
-                tree = environment.parse(file.read_text("utf-8-sig"))
+                trees[file] = tree = environment.parse(file.read_text("utf-8-sig"))
                 included = {
                     path.parent / name for name in jinja2.meta.find_referenced_templates(tree) if name
                 }
@@ -133,11 +133,10 @@ class JinjaTemplate:
             raise UsageError(f"{path} includes {error.name}, which is not found.", hint=hint) from None
         except UnicodeDecodeError:
             raise UsageError(f"{file} is not UTF-8.", hint="Save templates as UTF-8.") from None
-        tree = environment.parse(path.read_text("utf-8-sig"))
-        self.loops = [Loop(environment, *found) for found in early_loops(tree)]
+        self.loops = [Loop(environment, *found) for found in early_loops(trees[path])]
         self._template = environment.get_template(path.name)
         if self.loops:
-            code = environment.compile(tree, path.name, self._template.filename)
+            code = environment.compile(trees[path], path.name, self._template.filename)
             self._template = jinja2.Template.from_code(environment, code, self._template.globals)
 
     def render(self, ledger: Ledger, variables: Mapping[str, Any]) -> Iterator[str]:

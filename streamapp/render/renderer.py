@@ -40,9 +40,10 @@ class Renderer:
         self.name, self.output = name, output
         self._template = _template_for(output)
         self._schemas = Schemas(output.xsd) if output.xsd else None
-        self.files = self._template.files
-        is_drafted = isinstance(self._template, JinjaTemplate) and output.per == "file"
-        self.loops: list[Loop] = self._template.loops if is_drafted else []  # type: ignore[union-attr]
+        self.files = [*self._template.files, *(self._schemas.files if self._schemas else ())]
+        self.loops: list[Loop] = []
+        if isinstance(self._template, JinjaTemplate) and output.per == "file":
+            self.loops = self._template.loops
 
     def is_due(self, outcome: Outcome) -> bool:
         """Whether the output is written once the checks are done."""

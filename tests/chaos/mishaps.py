@@ -14,16 +14,16 @@ from aiokafka import TopicPartition
 from streamapp.broker import Broker
 from streamapp.config import Kafka
 from streamapp.errors import StreamappError
+from streamapp.roles import ROLES
 from tests.chaos.traps import Trap, points_reached
 
 LEASE = 2
 _PATIENCE = 8 * LEASE
-_ROLES = ("ingest", "relay", "process", "deliver", "status")
 _IN_USE = defaultdict(threading.Lock)  # a server or a link has one fault at a time
 
 
 def signal_role(number, cluster, random, role=None):
-    role = role or random.choice(_ROLES)
+    role = role or random.choice(ROLES)
     if not (candidates := _soon(lambda: cluster.at_work(role))):
         return None
     victim = random.choice(candidates).process
