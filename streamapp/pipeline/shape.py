@@ -37,6 +37,7 @@ class Shape:
         self._declared = {field.name for field in declared}
         self.links = [field for field in declared if field.is_link]
         self.fields = [field for field in declared if not field.is_link]
+        self.plain = {field.name for field in self.fields if field.scalar and not field.is_list}
         self.keys = [field for field in self.fields if field.is_key]
         self.summed = [field for field in self.fields if field.is_sum]
         self.sums = [field.name for field in self.summed]

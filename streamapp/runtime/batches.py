@@ -3,9 +3,8 @@
 An entry is a parcel whose records go into the same documents: they share a value of `by` and a date.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from datetime import date
-from functools import lru_cache
 from heapq import merge
 from itertools import compress, groupby, islice, repeat
 from operator import attrgetter
@@ -15,13 +14,13 @@ import msgspec
 
 from streamapp.errors import StreamappError
 from streamapp.pipeline.outputs import Output
-from streamapp.pipeline.shape import Shape
 from streamapp.pipeline.values import as_text
 from streamapp.runtime.parcels import Parcel
 from streamapp.runtime.positions import Positions
 from streamapp.runtime.render.divide import MAX_BY_VALUES, field_value, is_wanted
 from streamapp.runtime.render.frames import checked_rows
 from streamapp.runtime.results import RunResults
+from streamapp.runtime.row_columns import named_columns
 from streamapp.runtime.rows import RecordRow
 
 
@@ -86,12 +85,12 @@ def sort(
         if filters and output.where:
             records = results.restore_records(shape, own)
             wanted = [is_wanted(name, output, record) for record in records]
-            own, records = list(compress(own, wanted)), list(compress(records, wanted))
-        elif decode := _decoder_of(shape, frozenset(fields)):
-            records = decode(f"[{','.join([row.fields for row in own])}]")
+            own, columns = list(compress(own, wanted)), _columns(list(compress(records, wanted)), fields)
+        elif shape.plain.issuperset(fields):
+            columns = named_columns(shape, own, fields)
         else:
-            records = results.restore_records(shape, own)
-        values = zip(*(_column(records, field) for field in fields), strict=True) if fields else None
+            columns = _columns(results.restore_records(shape, own), fields)
+        values = zip(*(columns[field] for field in fields), strict=True) if fields else None
         for row, value in zip(own, values or [()] * len(own), strict=True):
             by_value.setdefault(value, []).append(row)
     found: dict[tuple[str, date | None], list[RecordRow]] = {}
@@ -103,17 +102,8 @@ def sort(
     return found
 
 
-@lru_cache(maxsize=64)
-def _decoder_of(shape: Shape, names: frozenset[str]) -> Callable[[str], list[Any]] | None:
-    """Reads only these values of each stored row. None unless they are plain fields of the record itself."""
-    plain = {field.name for field in shape.fields if field.scalar and not field.is_list}
-    if not names <= plain:
-        return None
-    types = [
-        (field.name, field.stored_type if field.name in names else msgspec.Raw) for field in shape.fields
-    ]
-    row: Any = msgspec.defstruct("Row", types, array_like=True, gc=False)
-    return msgspec.json.Decoder(list[row]).decode
+def _columns(records: Sequence[Any], fields: Iterable[str]) -> dict[str, list[Any]]:
+    return {field: _column(records, field) for field in fields}
 
 
 def _column(records: Sequence[Any], field: str) -> list[Any]:

@@ -3,12 +3,10 @@
 It names its classes and fields, so that it can be read after the pipeline's code has changed.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from decimal import Decimal, localcontext
-from functools import cache
 from itertools import groupby
 from operator import attrgetter
-from typing import Any
 
 import cramjam
 import msgspec
@@ -19,6 +17,7 @@ from streamapp.pipeline.run import EXACT, Totals
 from streamapp.runtime.outlines import Outline
 from streamapp.runtime.positions import Positions
 from streamapp.runtime.results import RunResults
+from streamapp.runtime.row_columns import columns_at
 from streamapp.runtime.rows import GroupRow, RecordRow
 
 
@@ -126,23 +125,9 @@ class Parcel(msgspec.Struct):
     def _count(self, rows: list[RecordRow]) -> Totals:
         totals = Totals()
         for kind, alike in groupby(rows, key=attrgetter("kind")):
-            outline, own = self.outlines[kind], [row.fields for row in alike]
-            indexes = tuple(map(outline.fields.index, outline.sums))
-            decoded = _sums_decoder(indexes)(f"[{','.join(own)}]") if indexes else []
+            outline, own = self.outlines[kind], list(alike)
+            columns = columns_at(own, {outline.fields.index(name): Decimal | None for name in outline.sums})
             with localcontext(EXACT):
-                sums = {
-                    name: sum(filter(None, map(attrgetter(f"field{index}"), decoded)), Decimal(0))
-                    for name, index in zip(outline.sums, indexes, strict=True)
-                }
-            totals.add(Totals(len(own), sums))
+                sums = [sum(filter(None, column), Decimal(0)) for column in columns.values()]
+            totals.add(Totals(len(own), dict(zip(outline.sums, sums, strict=True))))
         return totals
-
-
-@cache
-def _sums_decoder(indexes: tuple[int, ...]) -> Callable[[str], list[Any]]:
-    """Reads only these values of each row."""
-    fields: Any = [
-        (f"field{n}", Decimal | None if n in indexes else msgspec.Raw) for n in range(max(indexes) + 1)
-    ]
-    row: Any = msgspec.defstruct("Row", fields, array_like=True, gc=False)
-    return msgspec.json.Decoder(list[row]).decode

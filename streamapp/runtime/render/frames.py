@@ -1,6 +1,6 @@
 """Stored rows as columns of JSON values. No record is built for that, since the rows are JSON already."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from functools import lru_cache
 from itertools import chain, groupby
@@ -14,6 +14,7 @@ from streamapp.pipeline.model import Violation
 from streamapp.pipeline.shape import Shape, storable_lines
 from streamapp.runtime.render.columns import Column
 from streamapp.runtime.results import RunResults, Which, location_of
+from streamapp.runtime.row_columns import columns_at
 from streamapp.runtime.rows import RecordRow, violations_from, violations_json
 
 
@@ -65,9 +66,10 @@ class FrameReader:
         return Frame(list(chain(*positions)), list(chain(*keys)), columns)
 
     def _frame(self, shape: Shape, rows: list[RecordRow]) -> Frame:
-        decode, getters = _decoder(shape, self._wanted)
-        decoded = decode(f"[{','.join([row.fields for row in rows])}]")
-        stored = {name: list(map(getter, decoded)) for name, getter in getters.items()}
+        names = [field.name for field in shape.fields]
+        wanted = self._wanted.union(key.name for key in shape.keys[:1])
+        found = columns_at(rows, {index: Any for index, name in enumerate(names) if name in wanted})
+        stored = {names[index]: column for index, column in found.items()}
         absent, values = [None] * len(rows), list[Sequence[Any]]()
         for index, column in enumerate(self._columns):
             if not column.field:
@@ -115,16 +117,6 @@ class FrameReader:
                 return _of_group(column, group)
             number = location_of(group).parent
         return None
-
-
-@lru_cache(maxsize=64)
-def _decoder(shape: Shape, wanted: frozenset[str]) -> tuple[Callable[[str], Any], dict[str, Any]]:
-    """Reads stored rows, and gives a getter for the key and each wanted field. The others are skipped."""
-    names, wanted = [field.name for field in shape.fields], wanted | {key.name for key in shape.keys[:1]}
-    types = [(f"c{index}", Any if name in wanted else msgspec.Raw) for index, name in enumerate(names)]
-    row: Any = msgspec.defstruct("Row", types, array_like=True, gc=False)
-    getters = {name: attrgetter(f"c{index}") for index, name in enumerate(names) if name in wanted}
-    return msgspec.json.Decoder(list[row]).decode, getters
 
 
 def _state_of_rejected(row: RecordRow) -> str:
