@@ -211,6 +211,12 @@ class RunResults:
         wanted = which == "rejected"
         return [record for record in records if record.__location__.rejected == wanted]
 
+    def record(self, position: int) -> Any:
+        """Without its neighbours, and without what the checks have found on it."""
+        (page,) = self.pages_between(position, position)
+        row = self.stored.rows(page, only_violated=False)[position - page.first]
+        return self.restore_records(self.pipeline.records[row.kind], [row])[0]
+
     def _count_flagged(self, first: int, last: int) -> int:
         return sum(1 for _ in self.records("flagged", first, last))
 

@@ -1,14 +1,15 @@
 """A fast path: each chunk's worker renders its records' part of an output, and `render` joins them.
 
-A draft is the text that one loop of a template gives for each record of a page. Where one is missing,
-the loop runs as usual.
+A draft is the text that one loop of a template gives for each of some records. A page has one, or one for
+each of its large groups. Where they are missing, as in a batch, the loop runs when its document is written.
 """
 
 import copy
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from itertools import accumulate, compress, groupby, pairwise
+from operator import attrgetter
 from typing import Any, cast
 
 import jinja2
@@ -24,10 +25,12 @@ from streamapp.runtime.render.shares import Share
 from streamapp.runtime.render.streams import Stream
 from streamapp.runtime.render.text import Written
 from streamapp.runtime.results import RunResults
+from streamapp.runtime.row_columns import named_columns
 from streamapp.runtime.rows import Page, RecordRow
 
 _END = "\0"  # of a record's text; XML cannot hold it
-_FORMAT = 2  # it is part of a loop's id, so a run that has older drafts renders its loops anew
+_MANY = 64  # records; fewer are not worth a draft of their own, nor writing by columns
+_FORMAT = 3  # it is part of a loop's id, so a run that has older drafts renders its loops anew
 
 
 class Loop:
@@ -58,10 +61,21 @@ class Loop:
         for cls, alike in groupby(map(type, records)):
             part = slice(start, start := start + len(list(alike)))
             texts += self._texts(pipeline.records[cls.__name__], run, records[part], fields[part])
-        rest = iter(texts)
-        return msgspec.msgpack.encode(
-            Draft.of([next(rest) if is_accepted else "" for is_accepted in accepted])
-        )
+        every = _spread(texts, rows)
+        return msgspec.msgpack.encode([Draft.of(every[start:stop]) for start, stop in pairwise(_cuts(rows))])
+
+    def is_form_for(self, pipeline: Pipeline) -> bool:
+        form = self._form
+        return bool(form and not form.looped and all(map(form.fits, pipeline.records.values())))
+
+    def by_columns(self, pipeline: Pipeline, rows: Sequence[RecordRow]) -> list[str] | None:
+        """A text for each stored row, with no record restored. None if one of them needs the template."""
+        assert self._form
+        texts: list[Any] = []
+        for kind, alike in groupby((row for row in rows if not row.rejected), key=attrgetter("kind")):
+            values = named_columns(pipeline.records[kind], own := list(alike), self._form.fields)
+            texts += self._form.texts(values, len(own))
+        return None if None in texts else _spread(texts, rows)
 
     def _reads_only_fields(self, shape: Shape) -> bool:
         others = self._attributes - {field.name for field in shape.fields}
@@ -69,7 +83,11 @@ class Loop:
 
     def _texts(self, shape: Shape, run: Run, records: Sequence[Any], rows: list[str]) -> Iterable[str]:
         """Plain values are written column by column. The loop runs on the other records, once restored."""
-        texts = self._form.texts(shape, records) if self._form else [None] * len(records)
+        form, texts = self._form, list[str | None]([None] * len(records))
+        if form and form.fits(shape):
+            wanted = form.fields
+            values = {field.name: field.column_of(records) for field in shape.fields if field.name in wanted}
+            texts = form.texts(values, len(records))
         if not (left := [row for row, text in zip(rows, texts, strict=True) if text is None]):
             return cast("list[str]", texts)
         written = self._template.render(_records=shape.restore(left), run=run, file=run.file).split(_END)
@@ -79,13 +97,50 @@ class Loop:
         return [next(following) if text is None else text for text in texts]
 
 
+def _spread(accepted: list[str], rows: Sequence[RecordRow]) -> list[str]:
+    """With an empty text for each rejected row."""
+    texts = iter(accepted)
+    return ["" if row.rejected else next(texts) for row in rows]
+
+
+def _cuts(rows: Sequence[RecordRow]) -> list[int]:
+    """Around each large group, so that a template which goes by groups takes its draft whole."""
+    sizes = (len(list(alike)) for _, alike in groupby(rows, key=attrgetter("group")))
+    large = (span for span in pairwise(accumulate(sizes, initial=0)) if span[1] - span[0] >= _MANY)
+    return sorted({0, len(rows)}.union(*large))
+
+
+class _PageTexts:
+    """What one loop gives for the records of a page: its drafts, or else their texts."""
+
+    def __init__(self, page: Page, drafts: list[Draft], texts: list[str], overruled: set[int]) -> None:
+        self._first, self._drafts, self._texts, self._overruled = page.first, drafts, texts, overruled
+        starts = accumulate((len(draft.lengths) for draft in drafts), initial=page.first)
+        self._starting_at = {} if overruled else {start: index for index, start in enumerate(starts)}
+
+    def between(self, first: int, last: int) -> Sequence[Draft | Written]:
+        if first in self._starting_at and last + 1 in self._starting_at:
+            return self._drafts[self._starting_at[first] : self._starting_at[last + 1]]
+        return [Written("".join(self._accepted[first - self._first : last - self._first + 1]))]
+
+    @cached_property
+    def _accepted(self) -> list[str]:
+        texts = self._texts
+        for draft in self._drafts:
+            text = str(draft)
+            texts += [text[start:end] for start, end in pairwise(accumulate(draft.lengths, initial=0))]
+        for position in self._overruled:
+            texts[position - self._first] = ""
+        return texts
+
+
 class Drafts:
     """The stored drafts of one run."""
 
-    def __init__(self, results: RunResults) -> None:
-        self._results = results
+    def __init__(self, results: RunResults, loops: Iterable[Loop]) -> None:
+        self._results, self._loops = results, {loop.id: loop for loop in loops}
         # A page may hold many groups, and each of them any number of loops.
-        self._texts_of = cache(lambda loop: lru_cache(maxsize=2)(partial(self._texts, loop)))
+        self._texts_of = cache(lambda loop: lru_cache(maxsize=2)(partial(self._texts, self._loops[loop])))
 
     def in_place_of(self, records: object, loop: str) -> object:
         if isinstance(self._results, Share):  # a draft has all accepted records of its page
@@ -97,25 +152,18 @@ class Drafts:
     def _texts_or_records(self, loop: str, first: int, last: int) -> Iterator[Any]:
         for page in self._results.pages_between(first, last):
             start, end = max(first, page.first), min(last, page.last)
-            is_whole = (start, end) == (page.first, page.last) and not self._results.overruled_in(page)
-            if is_whole and (draft := self._draft(loop, page)):
-                yield draft
-            elif is_whole or (texts := self._texts_of(loop)(page.first)) is None:
-                yield from self._results.records("accepted", start, end)
+            if texts := self._texts_of(loop)(page.first):
+                yield from texts.between(start, end)
             else:
-                yield Written("".join(texts[start - page.first : end - page.first + 1]))
+                yield from self._results.records("accepted", start, end)
 
-    def _draft(self, loop: str, page: Page) -> Draft | None:
-        packed = self._results.stored.draft(page, loop)
-        return None if packed is None else msgspec.msgpack.decode(packed, type=Draft)
-
-    def _texts(self, loop: str, position: int) -> list[str] | None:
-        """One for each record of the page."""
-        (page,) = self._results.pages_between(position, position)
-        if (draft := self._draft(loop, page)) is None:
-            return None
-        text = str(draft)
-        texts = [text[start:end] for start, end in pairwise([0, *accumulate(draft.lengths)])]
-        for overruled in self._results.overruled_in(page):
-            texts[overruled - page.first] = ""
-        return texts
+    def _texts(self, loop: Loop, position: int) -> _PageTexts | None:
+        results = self._results
+        (page,) = results.pages_between(position, position)
+        if packed := results.stored.draft(page, loop.id):
+            drafts = msgspec.msgpack.decode(packed, type=list[Draft])
+            return _PageTexts(page, drafts, [], results.overruled_in(page))
+        if page.last - page.first + 1 >= _MANY and loop.is_form_for(results.pipeline):
+            texts = loop.by_columns(results.pipeline, results.stored.rows(page, only_violated=False))
+            return _PageTexts(page, [], texts, results.overruled_in(page)) if texts else None
+        return None

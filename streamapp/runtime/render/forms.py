@@ -1,13 +1,16 @@
 """A fast path: a loop that only fills in its record's fields is written column by column."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import compress, count, repeat
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, compress, islice, repeat
+from operator import is_not
 from typing import Any, NamedTuple
 
 from jinja2 import nodes
 
 from streamapp.pipeline.shape import Shape
 from streamapp.runtime.render.text import all_escaped
+
+_Columns = Mapping[str, Sequence[Any]]  # by field
 
 
 class _Piece(NamedTuple):
@@ -20,42 +23,52 @@ class _Piece(NamedTuple):
 class _Block(NamedTuple):
     pieces: list[_Piece]
     guard: str = ""  # the block is left out where this field is None
+    over: str = ""  # or it is written for each item of this list, which is then its only field
 
-    def columns(self, values: dict[str, list[Any]]) -> list[Iterable[str]]:
-        shown = [value is not None for value in values[self.guard]] if self.guard else []
+    @property
+    def fields(self) -> set[str]:
+        return {self.guard, self.over, *(piece.field for piece in self.pieces)} - {""}
+
+    def columns(self, values: _Columns) -> list[Iterable[str]]:
+        if self.over:
+            texts = self._texts({self.over: list(chain.from_iterable(filter(None, values[self.over])))})
+            return [["".join(islice(texts, len(items))) if items else "" for items in values[self.over]]]
+        shown = list(map(is_not, values[self.guard], repeat(None))) if self.guard else []
         if all(shown):
-            return [all_escaped(values[field]) if field else repeat(text) for text, field in self.pieces]
-        parts = [
-            all_escaped(list(compress(values[field], shown))) if field else repeat(text)
-            for text, field in self.pieces
-        ]
-        column = [""] * len(shown)
-        texts = map("".join, zip(*parts, strict=False))
-        for index, text in zip(compress(count(), shown), texts, strict=False):
-            column[index] = text
-        return [column]
+            return self._filled(values)
+        texts = self._texts({field: list(compress(values[field], shown)) for field in self.fields})
+        return [[next(texts) if is_shown else "" for is_shown in shown]]
+
+    def _filled(self, values: _Columns) -> list[Iterable[str]]:
+        return [all_escaped(values[field]) if field else repeat(text) for text, field in self.pieces]
+
+    def _texts(self, values: _Columns) -> Iterator[str]:
+        return map("".join, zip(repeat(""), *self._filled(values), strict=False))
 
 
 class Form(NamedTuple):
     blocks: list[_Block]
-    looped: set[str]  # fields with an inner loop, which writes nothing while they are empty
+    looped: set[str]  # fields with an inner loop that is no block. It writes nothing while they are empty
 
-    def texts(self, shape: Shape, records: Sequence[Any]) -> list[str | None]:
-        """None for each record that needs the template itself."""
-        fields = {field.name: field for field in shape.fields}
-        named = {piece.field for block in self.blocks for piece in block.pieces}
-        named = (named | {block.guard for block in self.blocks}) - {""}
-        plain = {name for name, field in fields.items() if field.scalar and not field.is_list}
-        lists = {name for name, field in fields.items() if field.is_list or field.is_rest}
-        if not (named and named <= plain and self.looped <= lists):
-            return [None] * len(records)
-        values = {name: fields[name].column_of(records) for name in named}
+    @property
+    def fields(self) -> set[str]:
+        return self.looped.union(*(block.fields for block in self.blocks))
+
+    def fits(self, shape: Shape) -> bool:
+        lists = {field.name: field.scalar for field in shape.fields if field.is_list or field.is_rest}
+        return self.looped <= lists.keys() and all(
+            lists.get(block.over) if block.over else block.fields <= shape.plain for block in self.blocks
+        )
+
+    def texts(self, values: _Columns, count: int) -> list[str | None]:
+        """For records of a class that it `fits`. None for each one that needs the template itself."""
         columns = [column for block in self.blocks for column in block.columns(values)]
-        texts: list[str | None] = list(map("".join, zip(repeat("", len(records)), *columns, strict=False)))
-        for name in self.looped:
-            for index, own in enumerate(fields[name].column_of(records)):
-                if own or own is None:
-                    texts[index] = None
+        texts: list[str | None] = list(map("".join, zip(repeat("", count), *columns, strict=False)))
+        for name in self.looped.union(block.over for block in self.blocks if block.over):
+            if None in (column := values[name]) or (name in self.looped and any(column)):
+                for index, items in enumerate(column):
+                    if items is None or (items and name in self.looped):
+                        texts[index] = None
         return texts
 
 
@@ -74,6 +87,8 @@ def form_of(body: list[nodes.Node], record: nodes.Name) -> Form | None:
                     iter=nodes.Call(node=nodes.Getattr(attr="items", node=over), args=[]), else_=[]
                 ):
                     form.looped.add(_field(over, record))
+                case nodes.For(else_=[]) if block := _repeated(statement, _field(statement.iter, record)):
+                    form.blocks.append(block)
                 case nodes.For(else_=[]):
                     form.looped.add(_field(statement.iter, record))
                 case _:
@@ -83,13 +98,28 @@ def form_of(body: list[nodes.Node], record: nodes.Name) -> Form | None:
     return form
 
 
+def _repeated(loop: nodes.For, field: str) -> _Block | None:
+    """None unless the loop only fills in its item."""
+    if loop.test or not isinstance(loop.target, nodes.Name):
+        return None
+    item = nodes.Name(loop.target.name, "load")
+    pieces = [_text(part) or (_Piece("", field) if part == item else None) for part in _parts(loop.body)]
+    return _Block(list(filter(None, pieces)), over=field) if all(pieces) else None
+
+
 def _pieces(body: list[nodes.Node], record: nodes.Name) -> Iterator[_Piece]:
+    return (_text(part) or _Piece("", _field(part, record)) for part in _parts(body))
+
+
+def _parts(body: list[nodes.Node]) -> Iterator[nodes.Node]:
     for statement in body:
-        for part in statement.nodes if isinstance(statement, nodes.Output) else [statement]:
-            if isinstance(part, nodes.TemplateData) and "\0" not in part.data:  # which ends a draft's record
-                yield _Piece(part.data)
-            else:
-                yield _Piece("", _field(part, record))
+        yield from statement.nodes if isinstance(statement, nodes.Output) else [statement]
+
+
+def _text(node: nodes.Node) -> _Piece | None:
+    if isinstance(node, nodes.TemplateData) and "\0" not in node.data:  # which ends a draft's record
+        return _Piece(node.data)
+    return None
 
 
 def _field(node: nodes.Node, record: nodes.Name) -> str:

@@ -20,7 +20,7 @@ _ELEMENTS_FIRST = re.compile(rb"\s*+<")
 
 
 class Draft(msgspec.Struct, array_like=True):
-    """The text that one loop of a template gives for the records of a page."""
+    """The text that one loop of a template gives for consecutive records of a page."""
 
     frame: bytes  # of zstd
     lengths: list[int]  # in characters, for each record

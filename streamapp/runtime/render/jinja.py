@@ -160,7 +160,7 @@ class JinjaTemplate:
             yield from self._template.generate(
                 variables,
                 _results=results,
-                _drafts=Drafts(results),
+                _drafts=Drafts(results, self.loops),
                 run=results.run,
                 file=results.run.file,
                 records=Stream(whole, "all"),

@@ -83,7 +83,7 @@ class Renderer:
 
     def batch(self, results: RunResults, outcome: Outcome, number: int) -> Document:
         """One document with all of these records, which a cut has chosen."""
-        by = by_values(self.output, next(results.records())) if self.output.by else None
+        by = by_values(self.output, results.record(1)) if self.output.by else None
         return self._filled(Document(by=by, number=number), results, outcome)
 
     def _filled(self, document: Document, results: RunResults, outcome: Outcome | None) -> Document:

@@ -6,10 +6,14 @@ import pytest
 
 from streamapp import At, Pipeline, Record
 from streamapp.errors import StreamappError
+from streamapp.runtime.render import drafts
+from streamapp.runtime.render.drafts import Drafts
+from streamapp.runtime.render.fragments import Fragment
 from streamapp.runtime.render.renderer import Renderer
+from streamapp.runtime.render.text import Written
 from streamapp.runtime.scratch import ScratchStore
 from tests.pipeline.support import process
-from tests.runtime.render.support import box, documents, item, template
+from tests.runtime.render.support import Item, box, documents, item, template
 
 
 def looping(body):
@@ -25,6 +29,10 @@ DRAFTED = [
     looping("{{ i.id }}{% if i.note is not none %}<n of='{{ i.price }}'>{{ i.note }}</n>{% endif %}"),
     looping("{{ i.id }}{% if i.note is not none %}{{ i.note }}{% else %}-{% endif %}"),
     looping("<i>{{ i.id }}{% for tag in i.tags %}<t>{{ tag }}</t>{% endfor %}</i>"),
+    looping("{% for t in i.tags %}{{ t }}<t/>{{ t }}{% endfor %}{% for _ in i.tags %}-{% endfor %}"),
+    looping("{% for tag in i.tags %}{{ i.id }}{{ tag }}{% endfor %}"),
+    looping("{% for tag in i.tags if tag == 'x' %}{{ tag }}{% endfor %}"),
+    looping("{% for letter in i.id %}{{ letter }}.{% endfor %}"),
     "{% for b, items, _ in accepted.sections() %}<b/>{% for i in items %}{{ i.id }},{% endfor %}{% endfor %}",
     "{% for b, items in accepted.by('Box') %}<b>{% for i in items %}{{ i.id }},{% endfor %}</b>{% endfor %}",
     "{% filter upper %}" + looping("<i>{{ i.id }}</i>") + "{% endfilter %}",
@@ -62,11 +70,48 @@ def boxes():
 def test_drafts_change_no_output(source, chunk_bytes, tmp_path, monkeypatch, caplog):
     output, stored, used = template(tmp_path, f"<R>{source}</R>"), ScratchStore.draft, []
     monkeypatch.setattr(ScratchStore, "draft", lambda *asked: used.append(stored(*asked)) or used[-1])
+    monkeypatch.setattr(drafts, "_MANY", 3)
     with_drafts = documents(output, *boxes(), chunk_bytes=chunk_bytes)
     assert any(used) == (source in DRAFTED)
     assert "fast path" not in caplog.text
     monkeypatch.setattr(ScratchStore, "draft", lambda *asked: None)
-    assert with_drafts == documents(output, *boxes(), chunk_bytes=chunk_bytes)
+    by_columns = documents(output, *boxes(), chunk_bytes=chunk_bytes)
+    monkeypatch.setattr(drafts, "form_of", lambda *loop: None)
+    assert with_drafts == by_columns == documents(output, *boxes(), chunk_bytes=chunk_bytes)
+
+
+def test_a_large_group_is_taken_whole_from_its_own_draft(tmp_path, monkeypatch):
+    packed, unpack = [], Fragment.of
+    monkeypatch.setattr(Fragment, "of", lambda draft: packed.append(len(draft.lengths)) or unpack(draft))
+    source = "{% for b, items in accepted.by('Box') %}<b>{% for i in items %}<i/>{% endfor %}</b>{% endfor %}"
+    sizes = [70, 80, 2, 3, 90]
+    content = [box(size, *map(item, range(size))) for size in sizes]
+    (document,) = documents(template(tmp_path, f"<R>{source}</R>"), *content)
+    assert document.decode() == f"<R>{''.join('<b>' + '<i/>' * size + '</b>' for size in sizes)}</R>"
+    assert packed == [80, 90]  # the first might have been the root
+
+
+def test_a_page_without_a_draft_is_written_without_restoring_its_records(tmp_path, monkeypatch):
+    monkeypatch.setattr(ScratchStore, "draft", lambda *asked: None)
+    given, give = [], Drafts.in_place_of
+    monkeypatch.setattr(Drafts, "in_place_of", lambda *asked: given.extend(give(*asked)) or given)
+    output = template(tmp_path, f"<R>{looping('{{ i.id }},')}</R>")
+    (document,) = documents(output, box("A", *(item(n, n % 2 * 2 - 1) for n in range(100))))
+    assert document.decode() == f"<R>{''.join(f'{n},' for n in range(1, 100, 2))}</R>"
+    assert list(map(type, given)) == [Written]
+
+
+@pytest.mark.parametrize("has_drafts", [True, False])
+def test_a_list_that_a_step_has_set_to_none_fails_as_in_the_template(has_drafts, tmp_path, monkeypatch):
+    def forget(own: Item):
+        own.tags = None if own.id == "7" else own.tags
+
+    if not has_drafts:
+        monkeypatch.setattr(ScratchStore, "draft", lambda *asked: None)
+    pipeline = Pipeline("boxes", records=[Item], steps={"FORGOTTEN": [forget]})
+    output = template(tmp_path, f"<R>{looping('{% for tag in i.tags %}{{ tag }}{% endfor %}')}</R>")
+    with pytest.raises(StreamappError, match="line 1: 'NoneType' object is not iterable"):
+        process(pipeline, box("A", *map(item, range(100))), renderers=[Renderer("out", output, pipeline)])
 
 
 def test_an_error_in_a_drafted_loop_is_reported_with_its_line(tmp_path, caplog):
