@@ -9,7 +9,8 @@ from typing import Any
 import faust
 from faust.auth import OAuthCredentials
 
-from streamapp.connectors.kafka import IDLE_SECONDS, Broker
+from streamapp.connectors.broker import Broker
+from streamapp.connectors.kafka import IDLE_SECONDS
 from streamapp.errors import OutageError
 
 RUNNING: dict[str, faust.App] = {}  # by group

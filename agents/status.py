@@ -12,7 +12,7 @@ import msgspec
 from faust.types import Message, StreamT
 
 from streamapp.agents.apps import faust_app, run_app
-from streamapp.connectors.kafka import Broker
+from streamapp.connectors.broker import Broker
 from streamapp.core.loops import report
 from streamapp.jobs.messages import RunEvent, check_format, record_unreadable
 from streamapp.tables.encoded import Store

@@ -13,7 +13,7 @@ from streamapp.agents.followed import FollowedTable
 from streamapp.agents.mended import App
 from streamapp.agents.router import TableRouter
 from streamapp.agents.typed import RecordSchema, RecordTopic
-from streamapp.connectors.kafka import Broker
+from streamapp.connectors.broker import Broker
 from streamapp.core.config import Config, read_config
 from streamapp.errors import UsageError
 from streamapp.jobs.changelog import TOPIC_PREFIX

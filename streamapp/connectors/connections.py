@@ -13,7 +13,8 @@ from streamapp.places import Place, open_place
 from streamapp.runtime import names
 
 if TYPE_CHECKING:
-    from streamapp.connectors.kafka import Broker, Cluster
+    from streamapp.connectors.broker import Broker
+    from streamapp.connectors.kafka import Cluster
 
 FOLDER, BROKER = "file", "kafka"
 
@@ -124,7 +125,7 @@ class Connections:
 
     @cached_property
     def broker(self) -> "Broker":
-        from streamapp.connectors.kafka import Broker
+        from streamapp.connectors.broker import Broker
 
         if not self._config.broker_url:
             raise UsageError("There is no Kafka to use.", hint="Set STREAMAPP_BROKER_URL.")

@@ -1,4 +1,4 @@
-"""Kafka: how to reach a cluster, and the topics that streamapp keeps on it."""
+"""How to reach a Kafka cluster, send to it and read from it."""
 
 import asyncio
 import math
@@ -32,7 +32,7 @@ from streamapp.connectors import kafka_topics
 from streamapp.connectors.kafka_budget import Budget
 from streamapp.connectors.kafka_tokens import NoTokenError, token_provider
 from streamapp.connectors.partitioner import partitions_of
-from streamapp.core.config import MAX_MESSAGE_BYTES, Kafka, KafkaLogin
+from streamapp.core.config import MAX_MESSAGE_BYTES, KafkaLogin
 from streamapp.errors import OutageError, StreamappError, UsageError
 
 _PATIENCE = 15
@@ -45,7 +45,6 @@ _CODECS = {
     "gzip": DefaultRecordBatch.CODEC_GZIP,
     "none": DefaultRecordBatch.CODEC_NONE,
 }
-_SINGLE_PARTITION = ("files", "events", "dead")  # little traffic, and one order to replay in
 
 Message = tuple[bytes | None, bytes, list[tuple[str, bytes]]]  # key, value and headers
 
@@ -345,44 +344,6 @@ class Cluster:
         producer, self._producer = self._producer, None
         if producer:
             await _stop(producer)
-
-
-class Broker(Cluster):
-    """The cluster that carries streamapp's own work. Topics and groups are named without the prefix."""
-
-    def __init__(self, url: str, settings: Kafka) -> None:
-        super().__init__(url, settings)
-        self.settings = settings
-
-    def topic(self, name: str) -> str:
-        return f"{self.settings.prefix}.{name}"
-
-    def group(self, owner: str, topics: Iterable[str]) -> str:
-        """One consumer group for each set of topics, since Faust's members must all read the same."""
-        return ".".join([self.settings.prefix, owner, *sorted(topics)])
-
-    def shapes(self, topics: Iterable[str]) -> kafka_topics.Shapes:
-        kept = {"retention.ms": str(int(self.settings.retention * 1000))}
-        many = self.settings.partitions
-        return {self.topic(t): (1 if t in _SINGLE_PARTITION else many, kept) for t in topics}
-
-    async def prepare(self, topics: Iterable[str]) -> None:
-        await self.create(self.shapes(topics))
-
-    async def committed(self, group: str) -> dict[tuple[str, int], int]:
-        async with self.admin() as admin:
-            offsets = await admin.list_consumer_group_offsets(group)
-        return {(at.topic, at.partition): position.offset for at, position in offsets.items()}
-
-    async def start_at_end(self, group: str, topics: Iterable[str]) -> None:
-        """Makes a new group skip the messages that are already in its topics."""
-        names = [self.topic(topic) for topic in topics]
-        partitions = [
-            TopicPartition(name, number) for name in names for number in range(await self.partitions(name))
-        ]
-        async with self.consumer(group_id=group) as consumer, self.answering():
-            consumer.assign(partitions)
-            await consumer.commit(await consumer.end_offsets(partitions))
 
 
 async def _confirm_token(connection: Any) -> None:

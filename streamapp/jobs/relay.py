@@ -30,7 +30,7 @@ from streamapp.store.locks import held
 from streamapp.store.runs import plain
 
 if TYPE_CHECKING:
-    from streamapp.connectors.kafka import Broker
+    from streamapp.connectors.broker import Broker
 
 TOPICS = ("files", "chunks", "jobs", "events", "dead")
 _MAX_CHUNK_BYTES = 900_000  # a larger one is not sent, and its worker reads it from the database

@@ -17,8 +17,9 @@ from streamapp.pipeline.run import Totals
 from streamapp.pipeline.steps import Check
 from streamapp.runtime.groups import stored_on
 from streamapp.runtime.holds import Holds
+from streamapp.runtime.locations import location_of
 from streamapp.runtime.rejected_by import rejected_by
-from streamapp.runtime.results import RunResults, location_of
+from streamapp.runtime.results import RunResults
 from streamapp.runtime.rows import Verdict, violations_from, violations_json
 from streamapp.runtime.unread import unread_warnings
 

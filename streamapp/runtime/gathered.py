@@ -16,11 +16,12 @@ from streamapp.pipeline.pipeline import Pipeline
 from streamapp.pipeline.run import Run
 from streamapp.runtime.batches import sort
 from streamapp.runtime.checks import Outcome
+from streamapp.runtime.locations import Source
 from streamapp.runtime.parcels import MisfitError, Parcel
 from streamapp.runtime.render.dry_render import made_up_run
 from streamapp.runtime.render.frames import record_name
 from streamapp.runtime.render.renderer import Document, Renderer
-from streamapp.runtime.results import RunResults, Source
+from streamapp.runtime.results import RunResults
 from streamapp.runtime.rows import ChunkResult, GroupRow, RecordRow, Summary, Tally
 from streamapp.runtime.scratch import ScratchStore
 

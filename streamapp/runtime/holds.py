@@ -12,8 +12,9 @@ from streamapp.pipeline.holds import Hold
 from streamapp.pipeline.model import Violation
 from streamapp.pipeline.run import Totals
 from streamapp.pipeline.values import as_text
+from streamapp.runtime.locations import location_of
 from streamapp.runtime.positions import Positions
-from streamapp.runtime.results import RunResults, location_of
+from streamapp.runtime.results import RunResults
 from streamapp.runtime.rows import EarlierHold, Page, Verdict, violations_from, violations_json
 
 _MOST_REASONS = 20  # of different messages on one hold; each rule is kept

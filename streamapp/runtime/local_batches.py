@@ -19,10 +19,10 @@ from streamapp.runtime.checks import Outcome
 from streamapp.runtime.flow import CheckedRun
 from streamapp.runtime.gathered import Gathered, Parcels, render_batch
 from streamapp.runtime.loader import Loaded
+from streamapp.runtime.locations import Source
 from streamapp.runtime.names import batch_name
 from streamapp.runtime.parcels import Parcel
 from streamapp.runtime.render.renderer import Document, Renderer
-from streamapp.runtime.results import Source
 
 
 class LocalBatches:

@@ -13,7 +13,7 @@ from urllib.parse import quote
 from streamapp.pipeline.outputs import Output
 from streamapp.pipeline.run import Run, stem_of
 from streamapp.pipeline.values import as_text
-from streamapp.runtime.results import location_of
+from streamapp.runtime.locations import location_of
 
 _MAX_VALUE_BYTES = 160  # leaves room for the rest of a name, which may have 255
 _EMPTY = "\0"  # marks an empty value. No real value holds it, because `safe` encodes it

@@ -9,7 +9,8 @@ from streamapp.core.logs import presentable
 from streamapp.errors import UsageError, described
 from streamapp.pipeline.model import Violation
 from streamapp.runtime.checks import Outcome
-from streamapp.runtime.results import RunResults, location_of
+from streamapp.runtime.locations import location_of
+from streamapp.runtime.results import RunResults
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,7 @@ from decimal import Decimal
 from functools import lru_cache
 from itertools import chain, groupby
 from operator import attrgetter
-from typing import Any, Literal, NamedTuple
-from uuid import UUID
+from typing import Any, Literal
 
 import msgspec
 
@@ -26,6 +25,7 @@ from streamapp.pipeline.run import Run, Totals
 from streamapp.pipeline.shape import Shape
 from streamapp.runtime.evaluate import tally
 from streamapp.runtime.groups import enclosing
+from streamapp.runtime.locations import Location, Source, location_of
 from streamapp.runtime.rows import GroupRow, Page, RecordRow, Stored, Tally, Verdict, violations_from
 from streamapp.runtime.scratch_database import scratch_database
 
@@ -52,31 +52,6 @@ class Counts(msgspec.Struct):
 
 _decode_counts = msgspec.json.Decoder(Counts).decode
 _position = attrgetter("__location__.first")
-
-
-class Location(msgspec.Struct, gc=False):
-    """Where a restored record or group stands in its file. For a record, `first` is its position."""
-
-    first: int
-    last: int
-    number: int  # the group's own number, or the record's innermost group
-    parent: int
-    violations: Sequence[Violation]
-    rejected: bool
-    held: bool = False
-
-
-class Source(NamedTuple):
-    """The run that has accepted a record."""
-
-    file_id: UUID
-    file_name: str
-    sender: str
-    run_id: UUID
-
-    @classmethod
-    def of(cls, run: Run) -> "Source":
-        return cls(run.file.id, run.file.name, run.sender, run.id)
 
 
 class RunResults:
@@ -405,9 +380,3 @@ def _add_held(counts: Counts, held: Totals | None) -> None:
     if held and held.count:
         counts.held = counts.held or Totals()
         counts.held.add(held)
-
-
-def location_of(item: Any) -> Location:
-    """For a record or group that came from `RunResults`."""
-    location: Location = item.__location__
-    return location

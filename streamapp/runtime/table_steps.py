@@ -18,7 +18,8 @@ from streamapp.pipeline.steps import Step
 from streamapp.pipeline.tables import MAX_KEY_BYTES, RowParameter, is_file_key, keys_of
 from streamapp.pipeline.values import as_text
 from streamapp.runtime.holds import Holds
-from streamapp.runtime.results import RunResults, location_of
+from streamapp.runtime.locations import location_of
+from streamapp.runtime.results import RunResults
 from streamapp.runtime.revisions import Drafter, Rejections, RevisedPages
 from streamapp.runtime.rows import Page
 from streamapp.runtime.table_rows import Changes, Slot, TableAccess, Workspace

@@ -12,9 +12,9 @@ from streamapp.errors import UsageError
 from streamapp.formats.xml.chunk import Chunk
 from streamapp.pipeline.pipeline import Pipeline
 from streamapp.runtime.gathered import Parcels
+from streamapp.runtime.locations import Source
 from streamapp.runtime.parcels import Parcel
 from streamapp.runtime.positions import Positions
-from streamapp.runtime.results import Source
 from streamapp.store import sql
 from streamapp.store.database import Connection, Database, Row
 from streamapp.store.layouts import as_ranges

@@ -6,7 +6,7 @@ from contextlib import suppress
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
-from streamapp.connectors.kafka import Broker
+from streamapp.connectors.broker import Broker
 from streamapp.core.config import Kafka
 
 TOKEN = "a-token-for-the-tests"

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from streamapp.connectors.kafka import Broker
+from streamapp.connectors.broker import Broker
 from streamapp.core.config import Kafka
 from streamapp.operations.monitor.lag import lag_of
 from tests.agents.support import get, send

@@ -11,7 +11,7 @@ from functools import partial
 
 from aiokafka import TopicPartition
 
-from streamapp.connectors.kafka import Broker
+from streamapp.connectors.broker import Broker
 from streamapp.core.config import Kafka
 from streamapp.core.roles import ROLES
 from streamapp.errors import StreamappError

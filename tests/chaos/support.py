@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 from aiokafka import TopicPartition
 
-from streamapp.connectors.kafka import Broker
+from streamapp.connectors.broker import Broker
 from streamapp.core.config import read_config
 from tests.service import items
 from tests.service.project import until

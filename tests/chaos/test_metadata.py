@@ -4,7 +4,7 @@ import asyncio
 import secrets
 
 from streamapp.agents.apps import faust_app, run_app
-from streamapp.connectors.kafka import Broker
+from streamapp.connectors.broker import Broker
 from streamapp.core.config import Kafka
 
 

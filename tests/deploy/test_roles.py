@@ -15,7 +15,7 @@ from lxml import etree
 from prometheus_client.parser import text_string_to_metric_families
 
 from streamapp import try_file
-from streamapp.connectors.kafka import Broker
+from streamapp.connectors.broker import Broker
 from streamapp.core.config import Kafka
 from streamapp.core.roles import Role
 from tests.deploy.image import ROOT

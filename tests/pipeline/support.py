@@ -12,8 +12,9 @@ from streamapp.formats.xml.split import CHUNK_BYTES, Splitter
 from streamapp.pipeline.run import File, Run
 from streamapp.runtime.checks import Outcome, run_checks
 from streamapp.runtime.evaluate import evaluate
+from streamapp.runtime.locations import location_of
 from streamapp.runtime.render.renderer import drafts_of
-from streamapp.runtime.results import RunResults, location_of
+from streamapp.runtime.results import RunResults
 from streamapp.runtime.scratch import ScratchStore
 
 NOW = datetime(2026, 1, 2, tzinfo=UTC)

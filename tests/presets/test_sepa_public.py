@@ -9,7 +9,7 @@ from lxml import etree
 from streamapp.formats.xml.schemas import Schemas
 from streamapp.presets.sepa.model import Block, Message
 from streamapp.runtime.loader import load
-from streamapp.runtime.results import location_of
+from streamapp.runtime.locations import location_of
 from tests.pipeline.support import process
 from tests.presets.sepa_files import answer, block, by_position, message, texts, transfer
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 from aiokafka import TopicPartition
 
-from streamapp.connectors.kafka import Broker
+from streamapp.connectors.broker import Broker
 
 
 async def lag_of(broker: Broker, group: str, topics: list[str]) -> Counter[str]:

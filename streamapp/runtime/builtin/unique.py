@@ -13,8 +13,9 @@ from streamapp.pipeline.model import Group, Record, Violation
 from streamapp.pipeline.pipeline import FileCheck, Pipeline
 from streamapp.pipeline.run import EXACT
 from streamapp.pipeline.values import as_text
+from streamapp.runtime.locations import location_of
 from streamapp.runtime.positions import Positions
-from streamapp.runtime.results import RunResults, location_of
+from streamapp.runtime.results import RunResults
 
 _ASKED_AT_ONCE = 5000
 _MAX_KEY = 200  # a longer key is kept as its start and its hash

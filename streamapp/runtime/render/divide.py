@@ -10,8 +10,8 @@ from streamapp.pipeline.fields import Field
 from streamapp.pipeline.outputs import Output
 from streamapp.pipeline.pipeline import Pipeline
 from streamapp.pipeline.values import as_text
+from streamapp.runtime.locations import location_of
 from streamapp.runtime.names import safe
-from streamapp.runtime.results import location_of
 
 MAX_BY_VALUES = 10_000
 

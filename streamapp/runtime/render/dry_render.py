@@ -17,8 +17,9 @@ from streamapp.pipeline.run import File, Run
 from streamapp.pipeline.shape import Shape
 from streamapp.runtime.checks import Outcome
 from streamapp.runtime.evaluate import tally
+from streamapp.runtime.locations import Location
 from streamapp.runtime.render.renderer import Renderer
-from streamapp.runtime.results import Location, RunResults
+from streamapp.runtime.results import RunResults
 from streamapp.runtime.rows import ChunkResult, GroupRow, RecordRow, Summary, violations_json
 from streamapp.runtime.scratch import ScratchStore
 

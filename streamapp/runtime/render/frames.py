@@ -12,8 +12,9 @@ import msgspec
 from streamapp.core.states import HELD
 from streamapp.pipeline.model import Violation
 from streamapp.pipeline.shape import Shape, storable_lines
+from streamapp.runtime.locations import location_of
 from streamapp.runtime.render.columns import Column
-from streamapp.runtime.results import RunResults, Which, location_of
+from streamapp.runtime.results import RunResults, Which
 from streamapp.runtime.row_columns import columns_at
 from streamapp.runtime.rows import RecordRow, violations_from, violations_json
 

@@ -18,6 +18,7 @@ from streamapp.errors import StreamappError, UsageError
 from streamapp.formats.xml.chunk import record_xml
 from streamapp.pipeline.holds import Hold
 from streamapp.pipeline.values import as_text
+from streamapp.runtime.locations import location_of
 from streamapp.runtime.render.drafts import Drafts, Loop
 from streamapp.runtime.render.fragments import Draft
 from streamapp.runtime.render.loops import early_loops
@@ -25,7 +26,7 @@ from streamapp.runtime.render.numbers import formatted, percent, rounded
 from streamapp.runtime.render.shares import Share
 from streamapp.runtime.render.streams import Stream, Sums, groups
 from streamapp.runtime.render.text import Written, escaped, legal
-from streamapp.runtime.results import RunResults, location_of
+from streamapp.runtime.results import RunResults
 
 # Jinja turns their input into text in Python's way, which gives None, True and 1E+3.
 _TEXT_FILTERS = {"capitalize", "center", "e", "escape", "forceescape", "lower", "replace", "safe", "string"}

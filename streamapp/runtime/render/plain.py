@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from streamapp.pipeline.model import Group, Part
+from streamapp.runtime.locations import location_of
 from streamapp.runtime.render.text import all_escaped, escaped
-from streamapp.runtime.results import RunResults, location_of
+from streamapp.runtime.results import RunResults
 
 DECLARATION = '<?xml version="1.0" encoding="UTF-8"?>\n'
 _AT_ONCE = 250  # records that are written column by column

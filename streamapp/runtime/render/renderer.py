@@ -19,6 +19,7 @@ from streamapp.pipeline.outputs import Output, Receipt, Records
 from streamapp.pipeline.pipeline import Pipeline
 from streamapp.pipeline.run import Run
 from streamapp.runtime.checks import Outcome
+from streamapp.runtime.locations import location_of
 from streamapp.runtime.names import output_values
 from streamapp.runtime.render.divide import by_values, check_fields, is_wanted
 from streamapp.runtime.render.drafts import Loop
@@ -31,7 +32,7 @@ from streamapp.runtime.render.records import IndexEntry, RecordWriter
 from streamapp.runtime.render.shares import Share, shares
 from streamapp.runtime.render.streams import Stream
 from streamapp.runtime.render.xslt import Stylesheet
-from streamapp.runtime.results import RunResults, location_of
+from streamapp.runtime.results import RunResults
 from streamapp.runtime.rows import ChunkResult
 
 _FIX = "Fix its template."

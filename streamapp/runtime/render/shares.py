@@ -18,9 +18,10 @@ from streamapp.formats.xml.parser import Element, parse
 from streamapp.pipeline.model import Group
 from streamapp.pipeline.outputs import Output
 from streamapp.pipeline.run import Totals
+from streamapp.runtime.locations import location_of
 from streamapp.runtime.render.divide import Divider, Heading
 from streamapp.runtime.render.frames import checked_rows
-from streamapp.runtime.results import Counts, RunResults, Which, location_of
+from streamapp.runtime.results import Counts, RunResults, Which
 from streamapp.runtime.rows import RecordRow
 
 _ROWS_AT_ONCE = 1000

@@ -9,7 +9,8 @@ from typing import Any
 from streamapp.errors import UsageError
 from streamapp.pipeline.model import Group
 from streamapp.pipeline.run import EXACT, Totals
-from streamapp.runtime.results import RunResults, Which, location_of
+from streamapp.runtime.locations import location_of
+from streamapp.runtime.results import RunResults, Which
 
 
 class Sums(dict[str, Decimal]):

@@ -11,9 +11,10 @@ from streamapp.errors import StreamappError, UsageError
 from streamapp.formats.xml.chunk import record_xml
 from streamapp.formats.xml.parser import parse
 from streamapp.pipeline.values import as_text
+from streamapp.runtime.locations import location_of
 from streamapp.runtime.render.text import legal
 from streamapp.runtime.render.xslt_output import CDATA, XSL, OutputSettings, modules
-from streamapp.runtime.results import RunResults, location_of
+from streamapp.runtime.results import RunResults
 
 _DOCTYPE = re.compile(r"""<!DOCTYPE (?:[^>"']|"[^"]*"|'[^']*')*>\n?""")
 _ROOT = re.compile(r"(?:<!--(?:(?!-->).)*-->|<\?(?:(?!\?>).)*\?>|\s)*<(?![!?])([^\s/>]+)", re.DOTALL)

@@ -18,7 +18,7 @@ from streamapp.store import blobs, sql
 from streamapp.store.database import Connection
 
 if TYPE_CHECKING:
-    from streamapp.connectors.kafka import Broker
+    from streamapp.connectors.broker import Broker
 
 
 class PublishDetail(Detail):

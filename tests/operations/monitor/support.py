@@ -9,7 +9,7 @@ from uuid import uuid4
 import msgspec
 from prometheus_client.parser import text_string_to_metric_families
 
-from streamapp.connectors.kafka import Broker
+from streamapp.connectors.broker import Broker
 from streamapp.core.config import Kafka
 from streamapp.dev.servers.server import free_port
 from streamapp.jobs.messages import RunEvent
