@@ -2,8 +2,8 @@
 
 import re
 from functools import lru_cache
+from html import escape
 from urllib.parse import quote
-from xml.sax.saxutils import escape
 
 from lxml import etree
 
@@ -48,4 +48,4 @@ def _fix_attribute(attribute: re.Match[bytes]) -> bytes:
 
 @lru_cache(maxsize=64)
 def _written_uri(written: bytes) -> bytes:
-    return escape(as_uri(parse(b"<a>%b</a>" % written).text or "")).encode()
+    return escape(as_uri(parse(b"<a>%b</a>" % written).text or ""), quote=False).encode()
