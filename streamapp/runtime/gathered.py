@@ -34,6 +34,8 @@ _NO_CHUNK = Chunk(0, 0, b"", [], [], [])
 class Gathered(RunResults):
     """Its records and groups are numbered from 1. `sources` says where each record came from."""
 
+    is_batch = True
+
     def __init__(
         self, pipeline: Pipeline, run: Run, parcels: Parcels, chunk_at: ChunkAt | None = None
     ) -> None:

@@ -55,6 +55,8 @@ _position = attrgetter("__location__.first")
 
 
 class RunResults:
+    is_batch = False
+
     def __init__(self, pipeline: Pipeline, run: Run, stored: Stored) -> None:
         self.pipeline, self.run, self.stored = pipeline, run, stored
         self.rejected_whole = self._guarding = False
@@ -187,7 +189,7 @@ class RunResults:
         return [record for record in records if record.__location__.rejected == wanted]
 
     def record(self, position: int) -> Any:
-        """Without its neighbours, and without what the checks have found on it."""
+        """Restores this one record, without what the checks have found on it."""
         (page,) = self.pages_between(position, position)
         row = self.stored.rows(page, only_violated=False)[position - page.first]
         return self.restore_records(self.pipeline.records[row.kind], [row])[0]
@@ -210,7 +212,7 @@ class RunResults:
         return chunk.first, list(record_elements(parse(chunk.xml)))
 
     def pages_between(self, first: int, last: int) -> list[Page]:
-        if last < first:
+        if last < first or (self._pages and last < self._pages[0].first):  # a chunk's results start with it
             return []
         return self._pages[bisect_left(self._lasts, first) : bisect_left(self._lasts, last) + 1]
 

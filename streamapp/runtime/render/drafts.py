@@ -1,7 +1,8 @@
 """A fast path: each chunk's worker renders its records' part of an output, and `render` joins them.
 
-A draft is the text that one loop of a template gives for each of some records. A page has one, or one for
-each of its large groups. Where they are missing, as in a batch, the loop runs when its document is written.
+A draft is the text that one loop of a template gives for consecutive records of a page: all of them, or a
+large group. Where drafts are missing, the loop runs as usual. A batch has none, so its rows fill the loop's
+form, if there is one.
 """
 
 import copy
@@ -29,7 +30,8 @@ from streamapp.runtime.row_columns import named_columns
 from streamapp.runtime.rows import Page, RecordRow
 
 _END = "\0"  # of a record's text; XML cannot hold it
-_MANY = 64  # records; fewer are not worth a draft of their own, nor writing by columns
+_LARGE_GROUP = 64  # records
+_WORTH_COLUMNS = 64  # records; the template is quicker for fewer
 _FORMAT = 3  # it is part of a loop's id, so a run that has older drafts renders its loops anew
 
 
@@ -64,7 +66,7 @@ class Loop:
         every = _spread(texts, rows)
         return msgspec.msgpack.encode([Draft.of(every[start:stop]) for start, stop in pairwise(_cuts(rows))])
 
-    def is_form_for(self, pipeline: Pipeline) -> bool:
+    def can_write_by_columns(self, pipeline: Pipeline) -> bool:
         form = self._form
         return bool(form and not form.looped and all(map(form.fits, pipeline.records.values())))
 
@@ -98,20 +100,20 @@ class Loop:
 
 
 def _spread(accepted: list[str], rows: Sequence[RecordRow]) -> list[str]:
-    """With an empty text for each rejected row."""
+    """A text for each row, which is empty for a rejected one."""
     texts = iter(accepted)
     return ["" if row.rejected else next(texts) for row in rows]
 
 
 def _cuts(rows: Sequence[RecordRow]) -> list[int]:
-    """Around each large group, so that a template which goes by groups takes its draft whole."""
+    """The indexes where drafts meet. A template that goes by groups then takes a large one's draft whole."""
     sizes = (len(list(alike)) for _, alike in groupby(rows, key=attrgetter("group")))
-    large = (span for span in pairwise(accumulate(sizes, initial=0)) if span[1] - span[0] >= _MANY)
+    large = (span for span in pairwise(accumulate(sizes, initial=0)) if span[1] - span[0] >= _LARGE_GROUP)
     return sorted({0, len(rows)}.union(*large))
 
 
 class _PageTexts:
-    """What one loop gives for the records of a page: its drafts, or else their texts."""
+    """What one loop gives for the records of a page, either as drafts or as a text for each record."""
 
     def __init__(self, page: Page, drafts: list[Draft], texts: list[str], overruled: set[int]) -> None:
         self._first, self._drafts, self._texts, self._overruled = page.first, drafts, texts, overruled
@@ -121,11 +123,11 @@ class _PageTexts:
     def between(self, first: int, last: int) -> Sequence[Draft | Written]:
         if first in self._starting_at and last + 1 in self._starting_at:
             return self._drafts[self._starting_at[first] : self._starting_at[last + 1]]
-        return [Written("".join(self._accepted[first - self._first : last - self._first + 1]))]
+        return [Written("".join(self._by_record[first - self._first : last - self._first + 1]))]
 
     @cached_property
-    def _accepted(self) -> list[str]:
-        texts = self._texts
+    def _by_record(self) -> list[str]:
+        texts = self._texts.copy()
         for draft in self._drafts:
             text = str(draft)
             texts += [text[start:end] for start, end in pairwise(accumulate(draft.lengths, initial=0))]
@@ -140,7 +142,7 @@ class Drafts:
     def __init__(self, results: RunResults, loops: Iterable[Loop]) -> None:
         self._results, self._loops = results, {loop.id: loop for loop in loops}
         # A page may hold many groups, and each of them any number of loops.
-        self._texts_of = cache(lambda loop: lru_cache(maxsize=2)(partial(self._texts, self._loops[loop])))
+        self._texts_of = cache(lambda loop: lru_cache(maxsize=2)(partial(self._read, self._loops[loop])))
 
     def in_place_of(self, records: object, loop: str) -> object:
         if isinstance(self._results, Share):  # a draft has all accepted records of its page
@@ -157,13 +159,14 @@ class Drafts:
             else:
                 yield from self._results.records("accepted", start, end)
 
-    def _texts(self, loop: Loop, position: int) -> _PageTexts | None:
+    def _read(self, loop: Loop, position: int) -> _PageTexts | None:
         results = self._results
         (page,) = results.pages_between(position, position)
         if packed := results.stored.draft(page, loop.id):
             drafts = msgspec.msgpack.decode(packed, type=list[Draft])
             return _PageTexts(page, drafts, [], results.overruled_in(page))
-        if page.last - page.first + 1 >= _MANY and loop.is_form_for(results.pipeline):
+        is_long = page.last - page.first + 1 >= _WORTH_COLUMNS
+        if results.is_batch and is_long and loop.can_write_by_columns(results.pipeline):
             texts = loop.by_columns(results.pipeline, results.stored.rows(page, only_violated=False))
             return _PageTexts(page, [], texts, results.overruled_in(page)) if texts else None
         return None

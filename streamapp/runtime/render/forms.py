@@ -48,7 +48,7 @@ class _Block(NamedTuple):
 
 class Form(NamedTuple):
     blocks: list[_Block]
-    looped: set[str]  # fields with an inner loop that is no block. It writes nothing while they are empty
+    looped: set[str]  # lists whose inner loop needs the template, unless they are empty
 
     @property
     def fields(self) -> set[str]:

@@ -6,14 +6,18 @@ import pytest
 
 from streamapp import At, Pipeline, Record
 from streamapp.errors import StreamappError
+from streamapp.formats.xml.split import Splitter
+from streamapp.runtime.evaluate import evaluate
 from streamapp.runtime.render import drafts
 from streamapp.runtime.render.drafts import Drafts
 from streamapp.runtime.render.fragments import Fragment
+from streamapp.runtime.render.provisional import provisional_results
 from streamapp.runtime.render.renderer import Renderer
 from streamapp.runtime.render.text import Written
+from streamapp.runtime.results import RunResults
 from streamapp.runtime.scratch import ScratchStore
-from tests.pipeline.support import process
-from tests.runtime.render.support import Item, box, documents, item, template
+from tests.pipeline.support import RUN, process
+from tests.runtime.render.support import PIPELINE, Item, box, documents, item, template
 
 
 def looping(body):
@@ -65,16 +69,22 @@ def boxes():
         yield box(number, *items, f"<count>{number + (number % 4 == 0)}</count>")
 
 
+def as_batch(monkeypatch):
+    monkeypatch.setattr(ScratchStore, "draft", lambda *asked: None)
+    monkeypatch.setattr(RunResults, "is_batch", True)
+    monkeypatch.setattr(drafts, "_WORTH_COLUMNS", 3)
+
+
 @pytest.mark.parametrize("chunk_bytes", [150, 900, 2**19])
 @pytest.mark.parametrize("source", DRAFTED + NOT_DRAFTED)
 def test_drafts_change_no_output(source, chunk_bytes, tmp_path, monkeypatch, caplog):
     output, stored, used = template(tmp_path, f"<R>{source}</R>"), ScratchStore.draft, []
     monkeypatch.setattr(ScratchStore, "draft", lambda *asked: used.append(stored(*asked)) or used[-1])
-    monkeypatch.setattr(drafts, "_MANY", 3)
+    monkeypatch.setattr(drafts, "_LARGE_GROUP", 3)
     with_drafts = documents(output, *boxes(), chunk_bytes=chunk_bytes)
     assert any(used) == (source in DRAFTED)
     assert "fast path" not in caplog.text
-    monkeypatch.setattr(ScratchStore, "draft", lambda *asked: None)
+    as_batch(monkeypatch)
     by_columns = documents(output, *boxes(), chunk_bytes=chunk_bytes)
     monkeypatch.setattr(drafts, "form_of", lambda *loop: None)
     assert with_drafts == by_columns == documents(output, *boxes(), chunk_bytes=chunk_bytes)
@@ -91,8 +101,8 @@ def test_a_large_group_is_taken_whole_from_its_own_draft(tmp_path, monkeypatch):
     assert packed == [80, 90]  # the first might have been the root
 
 
-def test_a_page_without_a_draft_is_written_without_restoring_its_records(tmp_path, monkeypatch):
-    monkeypatch.setattr(ScratchStore, "draft", lambda *asked: None)
+def test_a_batch_is_written_without_restoring_its_records(tmp_path, monkeypatch):
+    as_batch(monkeypatch)
     given, give = [], Drafts.in_place_of
     monkeypatch.setattr(Drafts, "in_place_of", lambda *asked: given.extend(give(*asked)) or given)
     output = template(tmp_path, f"<R>{looping('{{ i.id }},')}</R>")
@@ -107,7 +117,7 @@ def test_a_list_that_a_step_has_set_to_none_fails_as_in_the_template(has_drafts,
         own.tags = None if own.id == "7" else own.tags
 
     if not has_drafts:
-        monkeypatch.setattr(ScratchStore, "draft", lambda *asked: None)
+        as_batch(monkeypatch)
     pipeline = Pipeline("boxes", records=[Item], steps={"FORGOTTEN": [forget]})
     output = template(tmp_path, f"<R>{looping('{% for tag in i.tags %}{{ tag }}{% endfor %}')}</R>")
     with pytest.raises(StreamappError, match="line 1: 'NoneType' object is not iterable"):
@@ -135,3 +145,15 @@ def test_a_draft_shows_what_is_stored_and_not_what_a_step_has_set(tmp_path):
     assert len(renderer.loops) == 2
     (document,) = process(pipeline, "<note>a</note>", renderers=[renderer]).documents["out"]
     assert document == f"<r>&lt;b/&gt; {Decimal(1) / 3} false</r>".encode()
+
+
+def test_a_chunks_document_has_only_its_own_records_though_their_group_began_earlier(tmp_path):
+    source = "{% for _, own, _ in accepted.sections() %}{% for i in own %}{{ i.id }} {% endfor %}{% endfor %}"
+    renderer = Renderer("out", template(tmp_path, f"<R>{source}</R>", per="chunk"), PIPELINE)
+    xml = f"<all>{box('A', *map(item, range(1, 101)))}{box('B', *map(item, range(101, 401)))}</all>"
+    for chunk in Splitter(PIPELINE.layout, 5000).split([xml.encode()]):
+        with provisional_results(PIPELINE, RUN, chunk, evaluate(PIPELINE, RUN, chunk)) as results:
+            assert results.pages_between(1, chunk.first - 1) == []
+            (document,) = [b"".join(each.content) for each in renderer.documents(results, None)]
+        assert list(map(int, document[3:-4].split())) == list(range(chunk.first, chunk.last + 1))
+    assert chunk.number > 2
