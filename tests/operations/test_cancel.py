@@ -70,6 +70,7 @@ def test_retry_fills_the_corrected_address_from_each_record(project):
     assert listing(project / "right/lot") == ["lot-1.xml", "lot-2.xml", "lot-3.xml"]
 
 
+@pytest.mark.slow_with("--kafka")
 def test_a_cancelled_file_may_come_again(project, transport):
     items.set_up(project, BREAKABLE, SETTLE)
     hurry(project)

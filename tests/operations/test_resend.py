@@ -9,6 +9,7 @@ from tests.operations.support import DOUBLE_FEE, SETTLE, findings, listing, run,
 from tests.service import items
 
 
+@pytest.mark.slow_with("--kafka")
 def test_outputs_of_the_service_are_sent_again_with_it_and_without(project, transport):
     items.set_up(project, settings=SETTLE)
     service = serve(project, transport)

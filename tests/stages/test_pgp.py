@@ -55,6 +55,7 @@ def read(world, path):
     return receipt
 
 
+@pytest.mark.slow_with("--no-kafka")
 def test_a_file_comes_through_openssh_and_its_receipt_goes_back(project, transport, world):
     with openssh_server(site := project / "site") as sftp:
         for folder in ("in", "out"):

@@ -156,6 +156,7 @@ async def test_cut_offs_that_were_missed_happen_once_and_a_pause_stops_them(proj
         assert b.batches()["002-EUR"] == ["b1"]
 
 
+@pytest.mark.slow_with(3)
 @pytest.mark.parametrize(("seed", "on_reject"), [(1, "record"), (2, "group"), (3, "record")])
 async def test_whatever_people_do_each_accepted_record_is_in_exactly_one_batch(project, seed, on_reject):
     random, names = Random(seed), []
