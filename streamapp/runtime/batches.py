@@ -23,6 +23,8 @@ from streamapp.runtime.results import RunResults
 from streamapp.runtime.row_columns import named_columns
 from streamapp.runtime.rows import RecordRow
 
+_ENTRY_RECORDS = 1000  # at most, since a cut has to rewrite each entry that lies across two documents
+
 
 class Entry(NamedTuple):
     page: int  # the first position of its page
@@ -69,7 +71,8 @@ def entries_of(name: str, output: Output, results: RunResults, entered: Position
             if len(labels) > MAX_BY_VALUES:
                 message = f"The output {name} has more than {MAX_BY_VALUES:,} values of by= in one file."
                 raise StreamappError(message, hint="Use a field with fewer values.")
-            yield Entry(page.first, label, due, Parcel.of(results, own))
+            for start in range(0, len(own), _ENTRY_RECORDS):
+                yield Entry(page.first, label, due, Parcel.of(results, own[start : start + _ENTRY_RECORDS]))
 
 
 def sort(
@@ -122,7 +125,8 @@ def divide(waiting: Iterable[Waiting], max_records: int | None) -> list[tuple[st
         for entry in sorted(of_page, key=lambda entry: entry.positions.ranges[0].start):
             by_label.setdefault(entry.label, []).append(entry)
         for label, entries in by_label.items():
-            left = whole = sum(len(entry.positions) for entry in entries)
+            sizes = {entry.id: len(entry.positions) for entry in entries}
+            left = whole = sum(sizes.values())
             in_order = merge(*(zip(entry.positions, repeat(entry.id)) for entry in entries))
             while left:
                 pieces, room = newest.get(label, ([], 0))
@@ -133,13 +137,16 @@ def divide(waiting: Iterable[Waiting], max_records: int | None) -> list[tuple[st
                 if taken == whole:
                     pieces += [Piece(entry.id, None) for entry in entries]
                 else:
-                    pieces += _pieces(islice(in_order, taken))
+                    pieces += _pieces(islice(in_order, taken), sizes)
                 newest[label], left = (pieces, room - taken), left - taken
     return documents
 
 
-def _pieces(positions: Iterable[tuple[int, int]]) -> list[Piece]:
+def _pieces(positions: Iterable[tuple[int, int]], sizes: dict[int, int]) -> list[Piece]:
     by_entry: dict[int, list[int]] = {}
     for position, entry in positions:
         by_entry.setdefault(entry, []).append(position)
-    return [Piece(entry, Positions.of(own)) for entry, own in by_entry.items()]
+    return [
+        Piece(entry, None if len(own) == sizes[entry] else Positions.of(own))
+        for entry, own in by_entry.items()
+    ]

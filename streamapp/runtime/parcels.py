@@ -3,9 +3,10 @@
 It names its classes and fields, so that it can be read after the pipeline's code has changed.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from decimal import Decimal, localcontext
-from itertools import groupby
+from itertools import chain, groupby
 from operator import attrgetter
 
 import cramjam
@@ -50,10 +51,16 @@ class Parcel(msgspec.Struct):
         """Parcels of one page, as one in the order of the file."""
         if len(parcels) == 1:
             return parcels[0]
+        rows = sorted(chain.from_iterable(parcel.rows for parcel in parcels), key=attrgetter("position"))
+        by_group = defaultdict[int, Totals](Totals)
+        for own, totals in chain.from_iterable(parcel.spans() for parcel in parcels):
+            by_group[own[0].group].add(totals)
+        tallies = [by_group[group] for group, _ in groupby(rows, key=attrgetter("group"))]
         return cls(
             {kind: outline for parcel in parcels for kind, outline in parcel.outlines.items()},
-            sorted((row for parcel in parcels for row in parcel.rows), key=attrgetter("position")),
+            rows,
             {number: group for parcel in parcels for number, group in parcel.groups.items()},
+            tallies if len(tallies) == len(by_group) else [],  # or a group goes on after an inner one
         )
 
     def pack(self) -> bytes:

@@ -11,6 +11,8 @@ from streamapp.formats.xml.chunk import Chunk
 from streamapp.runtime.positions import Positions
 from streamapp.runtime.rows import ChunkResult, EarlierHold, GroupRow, Page, RecordRow, Verdict
 
+_ROWS_IN_MEMORY = 10_000
+
 
 class _Offsets(NamedTuple):
     """Where the parts of one page start in the temporary file."""
@@ -28,24 +30,31 @@ class ScratchStore:
         self.original = original
         self._file = tempfile.SpooledTemporaryFile(max_size=2**24)  # noqa: SIM115
         self._offsets: list[_Offsets] = []
+        self._rows: dict[int, list[RecordRow]] = {}  # of the first pages
+        self._count = 0
 
     def add(self, chunk: Chunk, chunk_result: ChunkResult, drafts: Mapping[str, bytes] | None = None) -> None:
         page = Page(len(self._offsets), chunk_result.first, chunk_result.last, chunk_result.summary)
-        rows = msgspec.msgpack.encode(chunk_result.records)  # much faster than pickle for structs
+        self._count += len(records := chunk_result.records)
+        if self._count <= _ROWS_IN_MEMORY:
+            self._rows[page.id], records = records, []
+        rows = msgspec.msgpack.encode(records)  # much faster than pickle for structs
         parts = [(page, chunk_result.groups), rows, chunk.pack(), drafts or {}]
         self._offsets.append(_Offsets(*map(self._put, parts)))
 
     def clear(self) -> None:
-        self._offsets.clear()
+        self._offsets, self._rows, self._count = [], {}, 0
 
     def close(self) -> None:
         self._file.close()
+        self.clear()
 
     def pages(self) -> Iterator[tuple[Page, Sequence[GroupRow]]]:
         return (self._get(offsets.page) for offsets in self._offsets)
 
     def rows(self, page: Page, *, only_violated: bool) -> Sequence[RecordRow]:
-        rows = msgspec.msgpack.decode(self._get(self._offsets[page.id].rows), type=list[RecordRow])
+        if (rows := self._rows.get(page.id)) is None:
+            rows = msgspec.msgpack.decode(self._get(self._offsets[page.id].rows), type=list[RecordRow])
         return [row for row in rows if row.violations or not only_violated]
 
     def chunk(self, page: Page) -> Chunk:

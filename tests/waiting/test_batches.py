@@ -264,3 +264,15 @@ async def test_a_row_that_a_batch_cannot_write_is_named_by_its_place_in_its_own_
         assert f"`streamapp cancel {file['id']} --position 2`" in error
         await service.cancel("b", 2)
         assert project.value("SELECT array_agg(id) FROM public.cleared") == ["a1", "b1", "b3"]
+
+
+async def test_a_cut_rewrites_only_the_entries_that_lie_across_documents(project, monkeypatch):
+    monkeypatch.setattr("streamapp.runtime.batches._ENTRY_RECORDS", 3)
+    async with bank(project, table=False) as b:
+        await b.send("a", block("x", *(pay(f"a{n}", n) for n in range(1, 9))))
+        first, _, last = await b.db.value("SELECT array_agg(id ORDER BY id) FROM batch_entries")
+        await b.cut()
+        assert b.batches() == {"001-EUR": ["a1", "a2", "a3", "a4"], "002-EUR": ["a5", "a6", "a7", "a8"]}
+        assert 'sum="26"' in (project / "csm/002-EUR.xml").read_text()
+        kept = await b.db.value("SELECT array_agg(id ORDER BY id) FROM batch_entries WHERE id <= $1", last)
+        assert kept == [first, last]

@@ -117,3 +117,22 @@ def test_what_does_not_fit_is_refused_with_its_cause(attempt, options, cause):
 
 def test_a_state_named_held_stays_legal_without_a_hold(attempt):
     assert attempt(steps={"HELD": []}).accepted == 4
+
+
+@pytest.mark.parametrize("inner", [0, 70], ids=["flat", "nested"])
+def test_a_long_page_gives_each_batch_its_records_and_each_block_its_sum(inner, tmp_path):
+    pays = [pay(f"p{n}", n) for n in range(12_000)]
+    content = block("x", *pays[:1500], block("y", *pays[1500 : 1500 + inner]), *pays[1500 + inner : 2600])
+    (tmp_path / "a.xml").write_text(f"<file>{content}{block('z', *pays[2600:])}</file>")
+    (tmp_path / "t.j2").write_text(
+        "<r>{{ accepted.sums.amount }}|{% for b, own in accepted.by('Block') %}{{ own.sums.amount }} "
+        "{% endfor %}|{% for p in accepted %}{{ p.amount }} {% endfor %}</r>"
+    )
+    output = Output(tmp_path / "t.j2", per="batch", max_records=11_100)
+    try_file(Pipeline("p", records=[Pay], outputs={"b": output}), tmp_path / "a.xml", out=tmp_path)
+
+    blocks = [range(2600), range(1500, 1500 + inner), range(2600, 11_100)], [range(11_100, 12_000)]
+    for number, amounts in enumerate([range(11_100), range(11_100, 12_000)]):
+        parts = (tmp_path / f"b-00000{number + 1}.xml").read_text()[3:-4].split("|")
+        expected = [[sum(amounts)], [sum(own) for own in blocks[number] if own], list(amounts)]
+        assert [list(map(int, part.split())) for part in parts] == expected
