@@ -8,10 +8,12 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import UTC, datetime
 
+from streamapp.core.text import BIDI_CONTROLS
+
 about: ContextVar[dict[str, str]] = ContextVar("about")
 
 _PASSWORD = re.compile(r"(?<=://)([^/:@\s]*):[^/\s]*@")
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_CONTROL = re.compile(rf"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff{BIDI_CONTROLS}]")
 # These report each step of a reconnect or a repair. We report the outage or the damage itself, once.
 _CHATTY = ("aiokafka", "faust", "mode", "asyncssh", "pypdf", "opentelemetry")
 

@@ -1,5 +1,8 @@
 """Text from outside, made fit to store and to print."""
 
+# These reorder the text that follows, so that an account or an amount could read as another one.
+BIDI_CONTROLS = "\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
+
 
 def shown(name: str) -> str:
     """A name from a file system as text that can be stored: bytes that are not UTF-8 become \\xe4."""

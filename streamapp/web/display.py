@@ -1,5 +1,6 @@
 """Renders a template."""
 
+import re
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
@@ -11,7 +12,7 @@ from aiohttp import web
 from markupsafe import Markup
 
 from streamapp.core.config import listed
-from streamapp.core.text import counted
+from streamapp.core.text import BIDI_CONTROLS, counted
 from streamapp.operations.tables.rows import TableRow
 from streamapp.pipeline.tables import key_of
 from streamapp.web import words
@@ -19,6 +20,9 @@ from streamapp.web.calls import Call
 from streamapp.web.files import Run
 
 THEME_SCRIPT = 'document.documentElement.style.colorScheme = localStorage.theme ?? "";'
+# Between tags only: a link or a form must send back the value as it is.
+_REORDERED_TEXT = re.compile(f">[^<>{BIDI_CONTROLS}]*+[{BIDI_CONTROLS}][^<]*")
+_SPELLED_OUT = {ord(control): ascii(control)[1:-1] for control in BIDI_CONTROLS}
 
 
 def render(call: Call, template: str, *, status: int = 200, **context: Any) -> web.Response:
@@ -29,6 +33,7 @@ def render(call: Call, template: str, *, status: int = 200, **context: Any) -> w
     }
     shared |= {"dead": 0, "open_holds": 0, "has_logins": call.has_logins}
     text = _templates().get_template(f"{template}.html").render(shared | context, status=status)
+    text = _REORDERED_TEXT.sub(lambda found: found[0].translate(_SPELLED_OUT), text)
     body = text.encode(errors="backslashreplace")
     return web.Response(body=body, status=status, content_type="text/html", charset="utf-8")
 

@@ -116,6 +116,20 @@ async def test_approvers_decide_and_everybody_else_gets_a_clear_answer(project):
         ]
 
 
+async def test_a_sender_cannot_reverse_what_an_approver_reads(project):
+    async with dashboard(project) as (service, site):
+        await service.send("a", pay("שלום>&#x202e;9001", 100))
+        text = await site.text("/holds")
+        assert "שלום>\\u202e9001" in text
+        assert "\u202e" not in text
+
+        (key,) = await site.holds()
+        assert key == "שלום>\u202e9001"
+        assert html.fromstring(await site.get("/holds", rule=key)).xpath("//input[@name='rule']/@value") == [
+            key
+        ]
+
+
 async def test_a_file_shows_its_records_as_its_releases_have_left_them(project):
     async with dashboard(project) as (service, site):
         amounts = [1, 100, 0, 100, 1, 1, 1, 1, 100, 100, 1]

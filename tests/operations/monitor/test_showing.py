@@ -27,6 +27,11 @@ async def test_data_is_printed_as_it_is_but_for_control_characters(engine, capsy
     assert capsys.readouterr().out.startswith(f"{link}: ")
 
 
+def test_a_cell_cannot_reverse_its_line(capsys):
+    say_table(["name", "iban"], [["שלום\u202e", "\u2067DE89 3704"]])
+    assert capsys.readouterr().out.splitlines()[1] == "שלום\\u202e  \\u2067DE89 3704"
+
+
 def test_an_error_loses_its_password():
     assert presentable("sftp://me:secret@bank/\x1b") == "sftp://me:***@bank/\\x1b"
 
