@@ -94,6 +94,7 @@ def test_a_purge_that_dies_between_batches_is_finished_by_the_next(project, monk
 
     with_engine(project, lambda engine: retention.purge(engine.db, {}))
     assert tables_in_use(project) - {"workers"} == {
+        "activity",
         "migrations",
         "files",
         "held_keys",

@@ -100,22 +100,35 @@ def test_an_id_sorts_behind_one_from_the_future():
     assert uuid7(after=future).version == 7
 
 
+# Small files reach a worker in any order.
+SECOND_LOT_WAITS = """
+import os, time
+lots = []
+
+def wait(item: Item):
+    lots.append(item.lot.name)
+    while item.lot.name != lots[0] and os.path.exists("wait"):
+        time.sleep(0.02)
+
+steps["WAITED"] = [wait]
+"""
+
+
 @pytest.mark.slow
 def test_a_purge_during_a_replay_is_named(project):
-    waits = (
-        "import os, time\ndef wait(item: Item):\n    while item.lot.name == 'b' and os.path.exists('wait'):"
-    )
-    items.set_up(project, waits + "\n        time.sleep(0.02)\n\nsteps['WAITED'] = [wait]")
+    items.set_up(project, SECOND_LOT_WAITS)
     for name in "ab":
         project.write(f"{name}.xml", items.lot(3, name))
     run(project, "a.xml", "b.xml")
     project.write("wait", "")
     command = project.start("replay", "a.xml", "b.xml", "--diff", "--workers", 1)
     until(lambda: project.value("SELECT count(*) FROM runs WHERE ended_at IS NOT NULL") == 3)
+    second = project.value("SELECT file_name FROM runs WHERE ended_at IS NULL")
+    (first,) = {"a.xml", "b.xml"} - {second}
     assert project.json("purge", "--records", "0s")[0]["records"] == 1
     (project / "wait").unlink()
 
     assert command.process.wait(60) == 1
-    assert "a.xml: PURGED" in command.output
-    assert "b.xml: no record changes" in command.output
+    assert f"{first}: PURGED" in command.output
+    assert f"{second}: no record changes" in command.output
     assert "Traceback" not in command.output
