@@ -9,6 +9,7 @@ from typing import Any
 import faust
 from faust.auth import OAuthCredentials
 
+from streamapp.agents.mended import App
 from streamapp.connectors.broker import Broker
 from streamapp.connectors.kafka import IDLE_SECONDS
 from streamapp.errors import OutageError
@@ -51,7 +52,7 @@ async def faust_app(broker: Broker, group: str, **settings: Any) -> AsyncIterato
     }
     with tempfile.TemporaryDirectory(prefix="streamapp-") as folder:
         loop = asyncio.get_running_loop()
-        RUNNING[group] = faust.App(group, datadir=folder, loop=loop, **defaults | settings)
+        RUNNING[group] = App(group, datadir=folder, loop=loop, **defaults | settings)
         try:
             yield RUNNING[group]
         finally:

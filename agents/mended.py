@@ -1,11 +1,12 @@
-"""A Faust app without two faults of Faust 0.15, which the first agent with a table would meet.
+"""A Faust app without two faults of Faust 0.15.
 
-Faust drops or repeats the messages that wait while it recovers its tables. And an agent with `group_by`
-gets no further message once it has raised an exception.
+Faust drops or repeats the messages that it fetches during a rebalance or while it recovers its tables. And
+an agent with `group_by` gets no further message once it has raised an exception.
 """
 
 import asyncio
 import logging
+from collections.abc import Mapping
 from typing import Any
 
 import faust
@@ -33,12 +34,28 @@ class Consumer(aiokafka.Consumer):
     def __init__(self, *args: Any, **settings: Any) -> None:
         super().__init__(*args, **settings)
         self._moving = asyncio.Lock()
+        self._fetched: set[TP] = set()
+
+    async def on_partitions_revoked(self, revoked: set[TP]) -> None:
+        # Faust lets a member without partitions fetch on, so it would read new ones before it is ready.
+        self.stop_flow()
+        await super().on_partitions_revoked(revoked)
+
+    async def seek_to_committed(self) -> Mapping[TP, int]:
+        """Faust counts on this to fetch again what it has dropped, also before a partition's first commit."""
+        offsets = await super().seek_to_committed() if self.assignment() else {}
+        uncommitted = [at for at in self._fetched.intersection(offsets) if not offsets[at]]
+        if uncommitted and self.app.conf.consumer_auto_offset_reset == "earliest":
+            await self._thread.seek_to_beginning(*uncommitted)
+        return offsets
 
     async def _getmany(self, active_partitions: set[TP] | None, timeout: float) -> Any:
         # The end of a recovery empties Faust's set during a fetch, and to aiokafka "none" means "all".
         partitions = active_partitions and set(active_partitions)
         async with self._moving:
-            return await super()._getmany(partitions, timeout)
+            records = await super()._getmany(partitions, timeout)
+            self._fetched.update(at for at in records if not self._is_changelog_tp(at))
+            return records
 
     async def perform_seek(self) -> None:
         # Faust resumes the partitions before this seek, so it could get their first messages twice.
