@@ -7,6 +7,7 @@ import copy
 from collections.abc import Iterator
 from contextlib import closing
 
+from streamapp.core import heap
 from streamapp.formats.xml.chunk import Chunk
 from streamapp.jobs.job import job_kind
 from streamapp.jobs.work import Work
@@ -79,6 +80,7 @@ class _Processing:
 
     def compute(self, packed: bytes) -> _Result:
         chunk, loaded, run, detail = Chunk.unpack(packed), self._work.served.loaded, self._run, self._detail
+        heap.make_room(len(detail.positions))
         pipeline = _without_steps(loaded.pipeline) if detail.give_up else loaded.pipeline
         if self._forked:
             checkpoint, answers = self._forked
