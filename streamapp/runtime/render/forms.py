@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, compress, islice, repeat
-from operator import is_not
 from typing import Any, NamedTuple
 
 from jinja2 import nodes
@@ -33,9 +32,11 @@ class _Block(NamedTuple):
         if self.over:
             texts = self._texts({self.over: list(chain.from_iterable(filter(None, values[self.over])))})
             return [["".join(islice(texts, len(items))) if items else "" for items in values[self.over]]]
-        shown = list(map(is_not, values[self.guard], repeat(None))) if self.guard else []
+        shown = [value is not None for value in values[self.guard]] if self.guard else []
         if all(shown):
             return self._filled(values)
+        if not any(shown):
+            return []
         texts = self._texts({field: list(compress(values[field], shown)) for field in self.fields})
         return [[next(texts) if is_shown else "" for is_shown in shown]]
 

@@ -40,11 +40,12 @@ def escaped(value: object) -> str:
     return legal(value).replace("\t", "&#9;").replace("\n", "&#10;").replace("\r", "&#13;")
 
 
-def all_escaped(values: Sequence[Any]) -> list[str]:
+def all_escaped(values: Sequence[Any]) -> Sequence[str]:
     """`escaped` for a column of values, with one pass over them all where they are alike."""
     kinds = set(map(type, values))
-    if kinds == {str} and "".join(values).isprintable():
-        return _without_markup("\n".join(values)).split("\n")
+    if kinds == {str} and (joined := "".join(values)).isprintable():
+        has_markup = any(character in joined for character in "&<>\"'")
+        return _without_markup("\n".join(values)).split("\n") if has_markup else values
     if kinds <= {Decimal, int} and "E" not in "".join(digits := list(map(str, values))):
         return digits
     return list(map(escaped, values))
