@@ -1,7 +1,8 @@
-"""A Faust app without two faults of Faust 0.15.
+"""A Faust app without three faults of Faust 0.15.
 
-Faust drops or repeats the messages that it fetches during a rebalance or while it recovers its tables. And
-an agent with `group_by` gets no further message once it has raised an exception.
+Faust drops or repeats the messages that it fetches during a rebalance or while it recovers its tables. It
+stays paused for good if the broker is away for long just then. And an agent with `group_by` gets no further
+message once it has raised an exception.
 """
 
 import asyncio
@@ -10,6 +11,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import faust
+from faust.tables import recovery as faust_recovery
 from faust.transport.drivers import aiokafka
 from faust.types import TP
 
@@ -20,7 +22,7 @@ class App(faust.App):
     logger = FAUST_LOG
 
     def __init__(self, name: str, **settings: Any) -> None:
-        super().__init__(name, Agent=Agent, Stream=Stream, **settings)
+        super().__init__(name, Agent=Agent, Stream=Stream, TableManager=TableManager, **settings)
 
     def _new_transport(self) -> Any:
         transport: Any = super()._new_transport()
@@ -44,9 +46,10 @@ class Consumer(aiokafka.Consumer):
     async def seek_to_committed(self) -> Mapping[TP, int]:
         """Faust counts on this to fetch again what it has dropped, also before a partition's first commit."""
         offsets = await super().seek_to_committed() if self.assignment() else {}
-        uncommitted = [at for at in self._fetched.intersection(offsets) if not offsets[at]]
-        if uncommitted and self.app.conf.consumer_auto_offset_reset == "earliest":
-            await self._thread.seek_to_beginning(*uncommitted)
+        thread: Any = self._thread
+        for at in self._fetched.intersection(offsets):
+            if not offsets[at] and self.app.conf.consumer_auto_offset_reset == "earliest":
+                await thread.call_thread(thread.seek, at, 0)  # if 0 is deleted, that setting finds the first
         return offsets
 
     async def _getmany(self, active_partitions: set[TP] | None, timeout: float) -> Any:
@@ -61,6 +64,24 @@ class Consumer(aiokafka.Consumer):
         # Faust resumes the partitions before this seek, so it could get their first messages twice.
         async with self._moving:
             await super().perform_seek()
+
+
+class Recovery(faust_recovery.Recovery):
+    logger = FAUST_LOG
+
+    async def _wait(self, coro: Any, timeout: Any = None) -> None:
+        """Faust takes a timeout for the app's end. A new rebalance, or the real end, still stops the wait."""
+        await super()._wait(coro)
+
+
+class TableManager(faust.tables.TableManager):
+    logger = FAUST_LOG
+
+    @property
+    def recovery(self) -> faust_recovery.Recovery:
+        if self._recovery is None:
+            self._recovery = Recovery(self.app, self, beacon=self.beacon, loop=self.loop)
+        return self._recovery
 
 
 class Stream(faust.Stream[Any]):

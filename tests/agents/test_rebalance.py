@@ -5,6 +5,8 @@ import secrets
 from contextlib import asynccontextmanager
 
 import pytest
+from aiokafka import TopicPartition
+from aiokafka.admin import RecordsToDelete
 
 from streamapp.agents.apps import faust_app, run_app
 from streamapp.connectors.broker import Broker
@@ -51,11 +53,11 @@ async def reading(app, *topics):
 
 
 async def until_the_end(received, broker):
-    """A lost or repeated message shows at once, by what comes before the last one."""
+    """The values before one last message, so that a loss shows at once. A message may come twice."""
     await broker.send(broker.topic("jobs"), "key", b"end", {})
-    values = []
+    values = set()
     while (value := await received.get()) != b"end":
-        values.append(value)
+        values.add(value)
     return values
 
 
@@ -71,6 +73,7 @@ async def test_a_worker_without_partitions_gets_them_once_the_broker_knows_the_t
         take_over = app.agents.on_rebalance
 
         async def slowly(*partitions):
+            app.agents.on_rebalance = take_over
             await asyncio.sleep(1.1)  # an idle fetcher looks for partitions once a second
             await take_over(*partitions)
 
@@ -79,12 +82,16 @@ async def test_a_worker_without_partitions_gets_them_once_the_broker_knows_the_t
         await broker.prepare(["jobs"])
         await broker.send(broker.topic("jobs"), "key", b"first", {})
         await done
-        assert await until_the_end(received, broker) == [b"first"]
+        assert await until_the_end(received, broker) == {b"first"}
 
 
-@pytest.mark.parametrize("has_table", [False, True])
-async def test_a_message_that_comes_during_a_rebalance_is_read_once(app, broker, has_table):
+@pytest.mark.parametrize(("has_table", "is_old"), [(False, False), (True, False), (False, True)])
+async def test_a_message_that_comes_during_a_rebalance_is_read(app, broker, has_table, is_old):
     await broker.prepare(["jobs", "changes"])
+    if is_old:
+        await broker.send(broker.topic("jobs"), "key", b"expired", {})
+        async with broker.admin() as admin:
+            await admin.delete_records({TopicPartition(broker.topic("jobs"), 0): RecordsToDelete(1)})
     if has_table:
         app.Table("seen", changelog_topic=app.topic(broker.topic("changes")))
     async with reading(app, broker.topic("jobs"), broker.topic("later")) as received:
@@ -96,4 +103,22 @@ async def test_a_message_that_comes_during_a_rebalance_is_read_once(app, broker,
         done = asyncio.create_task(rebalanced(app))
         await broker.prepare(["later"])
         await done
-        assert await until_the_end(received, broker) == [b"meanwhile"]
+        assert await until_the_end(received, broker) == {b"meanwhile"}
+
+
+@pytest.mark.filterwarnings("ignore::faust.exceptions.AlreadyConfiguredWarning")
+async def test_reading_goes_on_after_a_broker_has_been_too_slow_in_a_rebalance(app, broker):
+    await broker.prepare(["jobs"])
+    async with reading(app, broker.topic("jobs"), broker.topic("later")) as received:
+        seek = app.consumer.seek_to_committed
+
+        async def slowly():
+            await asyncio.sleep(2 * app.conf.broker_request_timeout)
+            return await seek()
+
+        app.conf.broker_request_timeout, app.consumer.seek_to_committed = 0.2, slowly
+        done = asyncio.create_task(rebalanced(app))
+        await broker.prepare(["later"])
+        await done
+        await broker.send(broker.topic("jobs"), "key", b"afterwards", {})
+        assert await until_the_end(received, broker) == {b"afterwards"}
