@@ -11,6 +11,7 @@ from aiokafka.admin import RecordsToDelete
 from streamapp.agents.apps import faust_app, run_app
 from streamapp.connectors.broker import Broker
 from streamapp.core.config import Kafka
+from tests.places.sites import until
 
 
 @pytest.fixture
@@ -44,8 +45,7 @@ async def reading(app, *topics):
     running = asyncio.create_task(run_app(app))
     try:
         async with asyncio.timeout(60):
-            while not app.tables.actives_ready:
-                await asyncio.sleep(0.05)
+            await until(lambda: app.tables.actives_ready, 60)
             yield received
     finally:
         running.cancel()
@@ -63,8 +63,7 @@ async def until_the_end(received, broker):
 
 async def rebalanced(app):
     generation = app.consumer_generation_id
-    while app.consumer_generation_id == generation or app.rebalancing:
-        await asyncio.sleep(0.05)
+    await until(lambda: app.consumer_generation_id != generation and not app.rebalancing, 60)
 
 
 async def test_a_worker_without_partitions_gets_them_once_the_broker_knows_the_topic(app, broker):
@@ -83,6 +82,7 @@ async def test_a_worker_without_partitions_gets_them_once_the_broker_knows_the_t
         await broker.send(broker.topic("jobs"), "key", b"first", {})
         await done
         assert await until_the_end(received, broker) == {b"first"}
+    assert app.monitor.messages_received_total == 2
 
 
 @pytest.mark.parametrize(("has_table", "is_old"), [(False, False), (True, False), (False, True)])
